@@ -1,0 +1,71 @@
+"""Threads for compiled functions that release the GIL, and a hold on BLAS's own threads."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    import_module("scipy.linalg.cython_blas")  # Numba calls SciPy's BLAS: load it before looking.
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+class _BlasHold:
+    """Keeps BLAS on one thread from the first entry to the last exit, since holders may overlap."""
+
+    def __init__(self) -> None:
+        self._saved: list[tuple[Any, int]] = []
+        self._holders = 0
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._saved = [(library, library.num_threads) for library in _blas_libraries()]
+                for library, _ in self._saved:
+                    library.set_num_threads(1)
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                for library, threads in self._saved:
+                    library.set_num_threads(threads)
+
+    def renew_lock(self) -> None:
+        """A forked child may inherit the lock from a thread that it does not have."""
+        self._lock = threading.Lock()
+
+
+single_threaded_blas = _BlasHold()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=single_threaded_blas.renew_lock)
+
+
+@contextmanager
+def thread_team(threads: int) -> Iterator[Callable[[Callable[[int], object]], None]]:
+    """Yield `run(task)`, which calls `task(0)` to `task(threads - 1)` side by side and waits for all.
+
+    The threads end with the block, so none is left for a fork to inherit.
+    """
+    with ThreadPoolExecutor(max(threads - 1, 1), "fastevo") as pool:
+
+        def run(task: Callable[[int], object]) -> None:
+            others = [pool.submit(task, member) for member in range(1, threads)]
+            try:
+                task(0)
+            finally:
+                wait(others)
+            for other in others:
+                other.result()
+
+        yield run

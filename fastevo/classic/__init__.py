@@ -1,0 +1,1 @@
+"""The interfaces of the two original programs, as adapters over the engines."""
