@@ -1,0 +1,145 @@
+"""Running a jitted objective without returning to Python.
+
+The loop calls the objective, and the stages of a generation, through their addresses. So it is compiled
+once for all objectives with the same types of `args`, and the stages are not compiled again inside it.
+"""
+
+import time
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, is_jitted
+
+from fastevo._native.jit import jit
+from fastevo.es.generation import sample, update
+from fastevo.es.ledger import Ledger, account
+from fastevo.es.linalg import set_scaled
+from fastevo.es.run import Run
+from fastevo.es.space import Space, decode
+
+_VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
+
+
+def _caller(result: Any) -> Any:
+    """Compiled `call(address, arguments)`, for a function that returns `result`. Exceptions propagate."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        convention, kinds = context.call_conv, tuple(signature.args[1])
+        function = builder.inttoptr(values[0], convention.get_function_type(result, kinds).as_pointer())
+        arguments = cgutils.unpack_tuple(builder, values[1])
+        status, value = convention.call_function(builder, function, result, kinds, arguments)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return value
+
+    return intrinsic(lambda context, address, arguments: (result(address, arguments), generate))
+
+
+_call_objective, _call_stage = _caller(types.float64), _caller(types.int64)
+
+
+def _address(function: Any, *kinds: Any) -> int:
+    if kinds not in function.overloads:
+        function.compile(kinds)
+    compiled = function.overloads[kinds]
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+@cache
+def _stages(model: type[Run], is_plain: int) -> tuple[int, int, int, int]:
+    run = model._numba_type_
+    return (
+        _address(sample, run),
+        0 if is_plain else _address(decode, Space._numba_type_, _MATRIX),
+        _address(account, Ledger._numba_type_, run, types.int64),
+        _address(update, run),
+    )
+
+
+@lru_cache(maxsize=64)
+def _entry_point(fun: Any, kinds: tuple[Any, ...]) -> tuple[int, Any]:
+    """The address of `fun` as a function of exactly these types that returns a float, and its owner."""
+    call = numba.typeof(fun).get_call_type(fun.typingctx, kinds, {})
+    if call is None:
+        raise ValueError(f"the objective's declared signature does not take {kinds}")
+    if not isinstance(call.return_type, types.Integer | types.Float | types.Boolean):
+        raise ValueError(f"the objective must return one real number, not {call.return_type}")
+    if kinds in fun.overloads and call.return_type == types.float64:
+        return _address(fun, *kinds), fun
+    # Default arguments, a declared signature or another type of result: let Numba convert. A tuple is
+    # passed just as its members would be.
+    adapter = numba.njit(lambda arguments: np.float64(fun(*arguments)))
+    return _address(adapter, types.Tuple(kinds)), adapter
+
+
+def is_compiled(fun: Any) -> bool:
+    return is_jitted(fun) and fun.targetoptions.get("nopython", False)
+
+
+class Pace:
+    """Sizes compiled calls, in evaluations, so that Python sees Ctrl-C and the clock many times a second."""
+
+    def __init__(self) -> None:
+        self.quota = 1
+
+    def run(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """`call(*arguments)`, which may spend `quota` evaluations."""
+        start = time.perf_counter()
+        result = call(*arguments)
+        seconds = time.perf_counter() - start
+        self.quota = max(1, int(min(32 * self.quota, 0.02 * self.quota / (seconds + 1e-9), 1024)))
+        return result
+
+
+class CompiledObjective:
+    """A jitted objective and its `args`."""
+
+    def __init__(self, fun: Any, args: tuple[Any, ...]) -> None:
+        self._address, self._owner = _entry_point(fun, (_VECTOR, *map(fun.typeof_pyval, args)))
+        self._args = args
+        self.pace = Pace()
+
+    def evaluate(self, points: np.ndarray, values: np.ndarray) -> None:
+        """Fill `values` from the rows of `points`. It releases the GIL."""
+        evaluate_rows(self._address, self._args, points, values, np.empty(points.shape[1]))
+
+    def advance(self, run: Run, space: Space, ledger: Ledger) -> bool:
+        """Carry the run on for a moment. True once it has stopped, or met the target or the budget."""
+        addresses = (*_stages(type(run), space.is_plain), self._address)
+        return self.pace.run(_advance, run, space, ledger, addresses, self._args, self.pace.quota)
+
+
+@jit
+def evaluate_rows(
+    objective: int, args: tuple[Any, ...], points: np.ndarray, values: np.ndarray, copy: np.ndarray
+) -> None:
+    for row in range(values.size):
+        set_scaled(copy, 1.0, points[row])
+        values[row] = _call_objective(objective, (copy,) + args)
+
+
+@jit
+def _advance(
+    run: Run, space: Space, ledger: Ledger, addresses: tuple[int, ...], args: tuple[Any, ...], quota: int
+) -> bool:
+    sample, decode, account, update, objective = addresses
+    while quota:
+        if not run.pending:
+            _call_stage(sample, (run,))
+            if decode:
+                _call_stage(decode, (space, run.points))
+        start = run.evaluated
+        end = start + min(run.popsize - start, quota, ledger.max_evals - ledger.evaluations)
+        evaluate_rows(objective, args, run.points[start:end], run.values[start:end], run.argument)
+        quota -= end - start
+        over = _call_stage(account, (ledger, run, end))
+        if end == run.popsize:
+            over |= _call_stage(update, (run,))
+        if over:
+            return True
+    return False

@@ -1,0 +1,86 @@
+"""Population size, recombination weights and learning rates.
+
+They follow Hansen's tutorial (arXiv 1604.00772), with the covariance rates of Akimoto and Hansen (2020).
+"""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Rates(NamedTuple):
+    """Replacements for the default constants. Each left at None follows its formula."""
+
+    weights: tuple[float, ...] | None = None  # of the parents, best first
+    sigma_path_rate: float | None = None  # c_sigma
+    sigma_damping: float | None = None  # d_sigma
+    path_rate: float | None = None  # c_c
+    rank_one_rate: float | None = None  # c_1
+    rank_mu_rate: float | None = None  # c_mu
+    diagonal_decoding: bool = True
+
+
+def default_popsize(n: int) -> int:
+    return 4 + int(3 * math.log(n))
+
+
+def log_weights(popsize: int) -> np.ndarray:
+    """Raw weights by rank: positive for the better half, negative for the worse."""
+    return np.log((popsize + 1) / 2 / np.arange(1, popsize + 1))
+
+
+def effective_count(weights: np.ndarray) -> float:
+    """mu_eff: how many equal weights would average as well as these."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _given(value: float | None, default: float) -> float:
+    return default if value is None else value
+
+
+def _learning_rates(n: int, freedom: float, popsize: int, mueff: float) -> tuple[float, float, float]:
+    """c_1, c_mu and c_c for a model with that many degrees of freedom."""
+    rank_one = 1 / (2 * (freedom / n + 1) * (n + 1) ** 0.75 + mueff / 2)
+    rank_mu = (mueff + 1 / mueff - 2 + popsize / (2 * popsize + 10)) * rank_one
+    return rank_one, min(rank_mu, 1 - rank_one), math.sqrt(mueff * rank_one) / 2
+
+
+@lru_cache(maxsize=64)
+def constants(n: int, popsize: int, rates: Rates) -> dict[str, Any]:
+    """The values of a run's constant fields. The result is shared: do not change it."""
+    raw = log_weights(popsize)
+    positive = raw[: popsize // 2] if rates.weights is None else np.array(rates.weights)
+    parents, mueff = len(positive), effective_count(positive)
+    weights, negative = np.zeros(popsize), np.minimum(raw, 0)
+    weights[:parents], negative[:parents] = positive / positive.sum(), 0
+    negative_limit = 0.0
+    if negative.any():
+        negative /= -negative.sum()
+        negative_limit = 1 + 2 * effective_count(negative) / (mueff + 2)
+
+    c1, cmu, cc = _learning_rates(n, n * (n + 1) / 2, popsize, mueff)
+    c1 = _given(rates.rank_one_rate, min(c1, 1 - _given(rates.rank_mu_rate, 0)))
+    cmu = _given(rates.rank_mu_rate, min(cmu, 1 - c1))
+    # The last limit keeps the matrix positive definite.
+    active = min(negative_limit * cmu, c1 + cmu, max(1 - c1 - cmu, 0) / n)
+    d1, dmu, dc = _learning_rates(n, n, popsize, mueff)
+    if not rates.diagonal_decoding:
+        d1 = dmu = 0.0
+    cs = _given(rates.sigma_path_rate, (mueff + 2) / (n + mueff + 5))
+    damping = 1 + cs + 2 * max(0, math.sqrt((mueff - 1) / (n + 1)) - 1)
+    return {
+        "parents": parents,
+        "weights": weights,
+        "mueff": mueff,
+        "expected_length": math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n)),
+        "sigma_path_rate": cs,
+        "sigma_damping": _given(rates.sigma_damping, damping),
+        "path_rate": _given(rates.path_rate, cc),
+        "rank_one_rate": c1,
+        "rank_mu_weights": cmu * weights + active * negative,
+        "scale_path_rate": dc,
+        "scale_rank_one_rate": d1,
+        "scale_weights": dmu * weights + min(negative_limit * dmu, d1 + dmu) * negative,
+    }

@@ -1,0 +1,64 @@
+"""The loop that takes a search to its end: evaluation, restarts, the clock and the watcher."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+from fastevo.es.compiled import CompiledObjective
+from fastevo.es.constraints import Constraints
+from fastevo.es.evaluation import Evaluator, Objective
+from fastevo.es.search import Search
+
+
+class Controls(NamedTuple):
+    """What may look at a search, or end it, while it runs."""
+
+    timeout: float = math.inf
+    each_generation: Callable[[Search], Any] | None = None  # a true result stops the search
+    now_and_then: Callable[[Search], Any] | None = None  # called whenever Python has control
+
+
+def drive(
+    search: Search, objective: Objective, controls: Controls, constraints: Constraints | None = None
+) -> str | None:
+    """Run the search from wherever it stands. Returns "timeout" or "callback" if one of them ended it."""
+    timeout, each_generation, now_and_then = controls
+    deadline = time.monotonic() + timeout
+    with ExitStack() as resources:
+        alone = not (each_generation or constraints) and objective.workers == 1
+        if alone and (compiled := objective.compiled()):
+            step = partial(_compiled_stretch, search, compiled)
+        else:
+            step = partial(python_generation, search, objective.evaluator(resources, deadline), constraints)
+        ended = search.is_over() or search.run.stop
+        while not ended or (not search.is_over() and search.restart()):
+            ended = step()
+            if now_and_then:
+                now_and_then(search)
+            if each_generation and not search.run.pending and each_generation(search):
+                return "callback"
+            if time.monotonic() >= deadline:
+                return "timeout"
+    return None
+
+
+def _compiled_stretch(search: Search, objective: CompiledObjective) -> int:
+    with search.blas_hold:
+        return objective.advance(search.run, search.space, search.ledger)
+
+
+def python_generation(search: Search, evaluate: Evaluator, constraints: Constraints | None) -> int:
+    """One generation, or what the budget allows of it. Not zero once the run or the search has ended."""
+    run, ledger = search.run, search.ledger
+    points, start = (run.points, run.evaluated) if run.pending else (search.propose(), 0)
+    values = evaluate(points[start : start + ledger.max_evals - ledger.evaluations])
+    end = start + len(values)
+    over = (
+        search.record_constrained(values, *constraints(points[:end]))
+        if constraints
+        else search.record(values)
+    )
+    return over | search.update() if end == len(points) else over

@@ -1,0 +1,122 @@
+"""Evaluating a population: in turn, as one batch, on threads, or through the user's workers.
+
+An evaluator takes a matrix of points and returns their values in order. It never changes the matrix, and
+the objective only ever sees copies. Only a deadline makes it return fewer values than there are points.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import ExitStack
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastevo._native.threads import thread_team
+from fastevo.es.compiled import CompiledObjective, is_compiled
+
+Evaluator = Callable[[np.ndarray], np.ndarray]
+
+
+class Objective(NamedTuple):
+    """The user's function and how to call it."""
+
+    fun: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    batched: bool = False
+    workers: Any = 1
+
+    def compiled(self) -> CompiledObjective | None:
+        """The objective for compiled code to call, if it is jitted, takes one point and runs here."""
+        if self.batched or not is_compiled(self.fun) or not isinstance(self.workers, int | np.integer):
+            return None
+        return CompiledObjective(self.fun, self.args)
+
+    def evaluator(self, resources: ExitStack, deadline: float = math.inf) -> Evaluator:
+        """An evaluator, whose threads or processes last as long as `resources`."""
+        fun = partial(_call_with, self.fun, self.args) if self.args else self.fun
+        workers = self.workers
+        if isinstance(workers, Executor) or callable(workers):
+            return partial(_mapped, getattr(workers, "map", workers), fun, math.inf if self.batched else 0)
+        count = _worker_count(workers)
+        if compiled := self.compiled():
+            team = resources.enter_context(thread_team(count)) if count > 1 else lambda task: task(0)
+            return partial(_on_threads, compiled, team, count, deadline)
+        if count > 1:
+            from joblib.externals.loky import ProcessPoolExecutor  # slow to import; it can send lambdas
+
+            pool = ProcessPoolExecutor(count)
+            resources.callback(pool.shutdown, kill_workers=True)
+            return partial(_mapped, pool.map, fun, count if self.batched else 0)
+        if self.batched:
+            return lambda points: as_values(fun(points.copy()), len(points))
+        if deadline < math.inf:
+            return partial(_until, deadline, fun)
+        return lambda points: as_values(list(map(fun, points.copy())), len(points))
+
+
+def as_values(results: Any, count: int) -> np.ndarray:
+    """`count` floats from what an objective returned, or an error that says what is wrong with it."""
+    try:
+        values = np.array(results)
+    except ValueError:  # some results are arrays and others are not
+        values = np.array([np.squeeze(result) for result in results], dtype=object)
+    if values.dtype == np.float64 and values.shape == (count,):
+        return values
+    if values.size != count:
+        raise ValueError(f"expected one value for each of {count} points, but got shape {values.shape}")
+    try:
+        return np.array([float(value) for value in values.ravel().tolist()])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"the objective must return one real number for each point: {error}") from error
+
+
+def _call_with(fun: Callable[..., Any], args: tuple[Any, ...], x: np.ndarray) -> Any:
+    return fun(x, *args)
+
+
+def _worker_count(workers: Any) -> int:
+    if not isinstance(workers, int | np.integer) or not (workers >= 1 or workers == -1):
+        raise ValueError(f"workers must be a positive count, -1, a map or an Executor, not {workers!r}")
+    if workers == -1:
+        from joblib import cpu_count  # it knows of affinity and container limits
+
+        return cpu_count()
+    return int(workers)
+
+
+def _until(deadline: float, fun: Callable[..., Any], points: np.ndarray) -> np.ndarray:
+    first, *others = points.copy()
+    results = [fun(first), *map(fun, takewhile(lambda _: time.monotonic() < deadline, others))]
+    return as_values(results, len(results))
+
+
+def _mapped(
+    mapper: Callable[..., Any], fun: Callable[..., Any], batches: float, points: np.ndarray
+) -> np.ndarray:
+    """Map over the points or, if `batches` is not zero, over up to that many slices of them."""
+    if not batches:
+        return as_values(list(mapper(fun, list(points.copy()))), len(points))
+    parts = np.array_split(points.copy(), int(min(batches, len(points))))
+    results = mapper(fun, parts)
+    return np.concatenate([as_values(result, len(part)) for result, part in zip(results, parts, strict=True)])
+
+
+def _on_threads(
+    objective: CompiledObjective, team: Any, threads: int, deadline: float, points: np.ndarray
+) -> np.ndarray:
+    values, done = np.empty(len(points)), 0
+
+    def evaluate_share(member: int) -> None:
+        rows = slice(done + count * member // threads, done + count * (member + 1) // threads)
+        objective.evaluate(points[rows], values[rows])
+
+    while done < len(points) and (not done or time.monotonic() < deadline):
+        objective.pace.quota = min(objective.pace.quota, -(-(len(points) - done) // threads))
+        count = min(objective.pace.quota * threads, len(points) - done)
+        objective.pace.run(team, evaluate_share)
+        done += count
+    return values[:done]

@@ -1,0 +1,154 @@
+"""`minimize`: the whole optimiser in one call."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from numpy.typing import ArrayLike
+from scipy.optimize import OptimizeResult
+
+from fastevo.es.constraints import Constraints
+from fastevo.es.driver import Controls, drive
+from fastevo.es.evaluation import Objective
+from fastevo.es.normal import seed_from
+from fastevo.es.restarts import Restarts
+from fastevo.es.search import Search, Settings, whole_number
+from fastevo.es.space import make_space
+from fastevo.es.stopping import read_tolerances
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: ArrayLike | None = None,
+    sigma0: ArrayLike | None = None,
+    *,
+    args: Any = (),
+    bounds: Any = None,
+    integrality: ArrayLike | None = None,
+    constraints: Any = (),
+    max_evals: float | None = None,
+    target: float | None = None,
+    timeout: float | None = None,
+    popsize: int | None = None,
+    restarts: int | None = None,
+    rng: Any = None,
+    batched: bool = False,
+    workers: Any = 1,
+    callback: Callable[[OptimizeResult], Any] | None = None,
+    progress: bool = False,
+    model: str = "auto",
+    tolerances: Mapping[str, float] | None = None,
+) -> OptimizeResult:
+    """Minimise a function with CMA-ES.
+
+    With no budget it makes one run, to convergence. Within `max_evals` or `timeout` it restarts (BIPOP)
+    until `target` is met or five runs in a row end at the same best value.
+
+    Parameters
+    ----------
+    fun : callable
+        `fun(x, *args)` returns a number for a vector `x`. NaN and infinities rank last. With a
+        `numba.njit` function the whole run stays in compiled code.
+    x0 : array of shape (n,), optional
+        The start. Needed unless all bounds are finite, whose centre is then the default.
+    sigma0 : float or array of shape (n,), optional
+        Initial standard deviations: about a quarter of the distance within which the optimum should lie.
+        By default a fifth of a variable's range or, without one, `0.3 * max(abs(x0), 1)`.
+    args : tuple
+        Further arguments of `fun`.
+    bounds : sequence of (lower, upper), or scipy.optimize.Bounds, optional
+        `fun` never sees a point outside. None is no bound, and equal bounds fix a variable.
+    integrality : array of bool of shape (n,), optional
+        Which variables are integers.
+    constraints : LinearConstraint, NonlinearConstraint or dict, or a list of them
+        As in SciPy. `fun` is also called at points that violate them. Equalities hold to 1e-8.
+    max_evals : int, optional
+        A hard cap on evaluations.
+    target : float, optional
+        Stop after the generation that finds a feasible value of at most this.
+    timeout : float, optional
+        A cap in seconds. Evaluations under way are finished.
+    popsize : int, optional
+        Candidates a generation in the first run. By default `4 + 3 ln(n)`.
+    restarts : int, optional
+        Restart this many times, unless the target or a cap comes first.
+    rng : int or numpy.random.Generator, optional
+        The seed. NumPy's global generator is never used.
+    batched : bool
+        Call `fun` with a matrix, a row for each candidate, for a vector of values.
+    workers : int, map-like callable or concurrent.futures.Executor
+        A count of processes (of threads, for a jitted `fun`; -1 for every core), or the means to
+        evaluate a population. It does not change the result.
+    callback : callable, optional
+        Called after each generation with an `OptimizeResult` of `x`, `fun`, `nfev`, `nit`, `restarts`,
+        `mean`, `sigma` and `stds`. Returning True or raising `StopIteration` ends the search.
+    progress : bool
+        Show a progress bar.
+    model : {"auto", "full", "separable", "limited"}
+        The covariance model. "auto" is "full" up to 1,000 variables and "limited" beyond.
+    tolerances : dict, optional
+        Thresholds of the stop tests, by the names in `fastevo.es.stopping.Tolerances`.
+
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        `x` and `fun`, the best feasible point evaluated. `success`, whether the target was met or the
+        best run converged, with `message` and the list `stop`. The counts `nfev`, `nit` and `restarts`.
+        The best run's final `mean`, `sigma`, `stds` and `cov` (None for a linear-memory model).
+        `history`, a dictionary of arrays with up to 128 rows. With constraints, also `maxcv`.
+
+    Examples
+    --------
+    >>> result = minimize(lambda x: (x[0] - 1) ** 2 + abs(x[1] + 2), bounds=[(-5, 5)] * 2, rng=0)
+    >>> result.success, result.x.round(4).tolist()
+    (True, [1.0, -2.0])
+    """
+    for name, function in ("fun", fun), ("callback", callback or fun):
+        if not callable(function):
+            raise ValueError(f"{name} must be callable, not {function!r}")
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    space = make_space(x0, sigma0, bounds, integrality)
+    conditions = Constraints(constraints, space.width) if constraints else None
+    settings = Settings(seed_from(rng), popsize, model, read_tolerances(tolerances))
+    search = Search(space, settings, _restart_policy(restarts, max_evals, timeout))
+    search.set_goals(max_evals, target)
+    objective = Objective(fun, args if isinstance(args, tuple) else (args,), batched, workers)
+    with ExitStack() as resources:
+        controls = Controls(
+            timeout or math.inf,
+            partial(_call_back, callback) if callback else None,
+            _progress_bar(resources, max_evals) if progress else None,
+        )
+        result = search.result(drive(search, objective, controls, conditions))
+    if conditions:
+        result.maxcv = search.least_violation
+    return result
+
+
+def _restart_policy(restarts: int | None, *caps: float | None) -> Restarts:
+    if restarts is not None:
+        return Restarts(whole_number(restarts, "restarts", 0))
+    return Restarts(0 if all(cap in (None, math.inf) for cap in caps) else None)
+
+
+def _call_back(callback: Callable[[OptimizeResult], Any], search: Search) -> bool:
+    try:
+        return bool(callback(search.summary()))
+    except StopIteration:
+        return True
+
+
+def _progress_bar(resources: ExitStack, total: float | None) -> Callable[[Search], None]:
+    from tqdm.auto import tqdm  # slow to import
+
+    bar = resources.enter_context(tqdm(total=total, unit=" evaluations"))
+
+    def show(search: Search) -> None:
+        bar.set_postfix_str(f"best {search.ledger.best_value:.6g}", refresh=False)
+        bar.update(search.ledger.evaluations - bar.n)
+
+    return show

@@ -1,0 +1,283 @@
+"""A whole search: its space, its ledger and one run after another. Every interface drives one of these."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from fastevo._native.threads import single_threaded_blas
+from fastevo.es import generation
+from fastevo.es.constants import Rates, default_popsize
+from fastevo.es.constraints import Lagrangian, violations
+from fastevo.es.ledger import Ledger, account, target_met
+from fastevo.es.models import MODELS, choose_model
+from fastevo.es.restarts import Restarts
+from fastevo.es.run import Run
+from fastevo.es.space import Space, decode
+from fastevo.es.stopping import CONVERGED, REASONS, Tolerances, reasons, set_tolerances
+
+STATE_VERSION = 1
+_NO_HOLD = nullcontext()
+_MESSAGES = {
+    "ftarget": "the target was met",
+    "maxfevals": "the budget of evaluations was spent",
+    "timeout": "the time ran out",
+    "callback": "the callback asked to stop",
+    **REASONS,
+}
+
+
+class Settings(NamedTuple):
+    """What stays the same from run to run."""
+
+    seed: int
+    popsize: int | None = None  # of the first run
+    model: str = "auto"
+    tolerances: Tolerances = Tolerances()
+    rates: Rates = Rates()
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """`value` as an int, or an error that names it. Floats such as 1e4 will do."""
+    if not (
+        isinstance(value, int | float | np.integer | np.floating)
+        and least <= value < 2**62
+        and value % 1 == 0
+    ):
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+class Search:
+    """The state of an optimisation, and the steps that move it on.
+
+    A generation is `propose()`, then `record(values)` until every row has a value, then `update()`.
+    Between the last two, `run.values` may be replaced by anything else to rank by. Nothing here calls the
+    objective, and `state()` holds everything that the future depends on.
+    """
+
+    def __init__(self, space: Space, settings: Settings, restarts: Restarts | None = None) -> None:
+        popsize = default_popsize(space.n) if settings.popsize is None else settings.popsize
+        self.space, self.settings = space, settings
+        self.first_popsize = whole_number(popsize, "popsize", 2)
+        self.restarts = restarts or Restarts()
+        self.ledger = Ledger.create(space.n, space.width)
+        self.best_run: Run | None = None  # the finished run that found the best point
+        self.run_began = 0  # evaluations before the current run
+        self.least_violation = math.inf  # with constraints: of the ledger's point
+        self.infeasible_value = math.inf  # its value, while no point has been feasible
+        self.start_run(space.start, self.first_popsize, 1.0, settings.seed)
+
+    def set_goals(self, max_evals: float | None, target: float | None) -> None:
+        """Check and set the budget and the target. Each left at None stays as it is."""
+        if max_evals not in (None, math.inf):
+            self.ledger.max_evals = whole_number(max_evals, "max_evals", 1)
+        if target is not None:
+            if not isinstance(target, int | float | np.number) or math.isnan(target):
+                raise ValueError(f"target must be a number, not {target!r}")
+            self.ledger.target = float(target)
+
+    def start_run(self, point: np.ndarray, popsize: int, spread: float, seed: int) -> None:
+        """Begin a run at one of the user's points, with `spread` times the initial standard deviations."""
+        space, settings = self.space, self.settings
+        run = choose_model(settings.model, space.n).create(space.n, space.width, popsize, settings.rates)
+        floors, ceilings = (0.0, math.inf) if space.is_plain else space.std_limits(popsize)
+        stds = np.maximum(spread * space.initial_stds, floors)
+        run.sigma = run.initial_sigma = sigma = float(stds[stds.argmax()])
+        run.assign({"mean": space.to_search(point), "scales": stds / sigma, "initial_stds": stds})
+        run.assign(
+            {"min_stds": floors, "max_stds": ceilings, "random_state": seed, "rival": self.ledger.best_value}
+        )
+        set_tolerances(run, settings.tolerances)
+        self.run_began, self.ledger.axes_due = self.ledger.evaluations, 0
+        self._enter(run, Lagrangian())
+
+    def _enter(self, run: Run, lagrangian: Lagrangian) -> None:
+        self.run, self.lagrangian = run, lagrangian
+        self.blas_hold: Any = single_threaded_blas if run.needs_blas_hold() else _NO_HOLD
+        self._decodes = not self.space.is_plain
+
+    def propose(self) -> np.ndarray:
+        """Sample a population and return `run.points`, which the next one overwrites."""
+        run = self.run
+        with self.blas_hold:
+            generation.sample(run)
+        if self._decodes:
+            decode(self.space, run.points)
+        return run.points
+
+    def replace(self, rows: Any, points: np.ndarray) -> None:
+        """Put the user's points in place of these rows of the proposed population."""
+        run = self.run
+        for row, position in zip(rows, self.space.to_search(points, run.mean), strict=True):
+            generation.adopt(run, int(row), np.array(position))
+        run.points[rows] = points
+
+    def record(self, values: Any) -> int:
+        """Give the next rows their values. Returns whether the target or the budget ends the search."""
+        run = self.run
+        start = run.evaluated
+        end = start + len(values)
+        run.values[start:end] = values
+        with self.blas_hold:
+            return account(self.ledger, run, end)
+
+    def record_constrained(self, values: np.ndarray, g: np.ndarray, equality: np.ndarray) -> int:
+        """Like `record`, but only feasible rows can be the best. `g` covers every row evaluated so far."""
+        run, start = self.run, self.run.evaluated
+        violation, feasible = violations(g[start:], equality)
+        violation[~np.isfinite(values)] = np.inf
+        closest, best_before = violation.argmin(), self.ledger.best_evaluation
+        if not best_before and violation[closest] < self.least_violation:
+            self.least_violation, self.infeasible_value = float(violation[closest]), float(values[closest])
+            self.ledger.best_point[:] = run.points[start + closest]
+        first = self.ledger.evaluations
+        over = self.record(np.where(feasible, values, np.inf))
+        if self.ledger.best_evaluation > best_before:
+            self.least_violation = float(violation[self.ledger.best_evaluation - first - 1])
+        run.values[start : run.evaluated] = values
+        if run.evaluated == run.popsize:
+            run.values[:] = self.lagrangian.rank(run.values, g, equality, run.weights, run.n)
+            run.rival = math.inf  # penalised values do not compare with another run's
+        return over
+
+    def update(self) -> int:
+        """Adapt the distribution to `run.values`. Returns `run.stop`, which is not zero once the run is over."""
+        with self.blas_hold:
+            return generation.update(self.run)
+
+    def is_over(self) -> bool:
+        """Whether the target or the budget has ended the search."""
+        return target_met(self.ledger) or self.ledger.evaluations >= self.ledger.max_evals
+
+    def _holds_best(self) -> bool:
+        return self.best_run is None or self.ledger.best_evaluation > self.run_began
+
+    def _run_value(self) -> float:
+        """The value at which the current run stands."""
+        if self.ledger.best_evaluation > self.run_began:
+            return self.ledger.best_value
+        return float(self.run.values.min()) if self.lagrangian.penalties.size else self.run.best
+
+    def restart(self, point: np.ndarray | None = None) -> bool:
+        """Follow a stopped run with another, if the policy wants one. It starts at `point`, if given.
+
+        By default, variables with finite bounds start anywhere between them and the others at `x0`.
+        """
+        if self.restarts.limit == 0:
+            return False
+        restarts = Restarts(**vars(self.restarts))  # a refusal must leave the state as it was
+        restarts.close(self.run, self._run_value())
+        if not restarts.wants_more():
+            return False
+        self.restarts, space = restarts, self.space
+        if self._holds_best():
+            self.best_run = self.run
+        rng = np.random.default_rng([self.settings.seed, restarts.done])
+        popsize, spread = restarts.plan(self.first_popsize, space.n, rng)
+        if point is None:
+            point, finite = space.start.copy(), np.isfinite(space.lower) & np.isfinite(space.upper)
+            share = rng.uniform(0.1, 0.9, finite.sum())
+            point[finite] = (1 - share) * space.lower[finite] + share * space.upper[finite]
+        self.start_run(point, popsize, spread, int(rng.integers(2**63)))
+        return True
+
+    def stop_reasons(self) -> list[str]:
+        """Every reason to stop that holds now, by pycma's names."""
+        ledger = self.ledger
+        spent = ledger.evaluations >= ledger.max_evals
+        return ["ftarget"] * target_met(ledger) + ["maxfevals"] * spent + reasons(self.run)
+
+    def summary(self, run: Run | None = None) -> OptimizeResult:
+        """The best point, the counts, and where a run stands: by default the current one."""
+        ledger, space, run = self.ledger, self.space, run or self.run
+        mean, stds = space.to_user(run.mean[None])[0], run.stds()
+        if space.n < space.width:
+            stds = np.bincount(space.searched, stds, space.width)
+        has_point = ledger.best_evaluation or self.least_violation < math.inf
+        return OptimizeResult(
+            x=ledger.best_point.copy() if has_point else mean.copy(),
+            fun=ledger.best_value if ledger.best_evaluation else self.infeasible_value,
+            nfev=ledger.evaluations,
+            nit=ledger.generations,
+            restarts=self.restarts.done,
+            mean=mean,
+            sigma=run.sigma,
+            stds=stds,
+        )
+
+    def result(self, interruption: str | None = None) -> OptimizeResult:
+        """The full result. `interruption` is a reason to stop that only the caller knows."""
+        run = self.run if self.best_run is None or self._holds_best() else self.best_run
+        result, stop = self.summary(run), [interruption] * bool(interruption) + self.stop_reasons()
+        success, message = self._verdict(run, stop)
+        result.update(success=success, status=int(not success), message=message, stop=stop)
+        result.update(cov=self.covariance(run), history=self.history())
+        return result
+
+    def _verdict(self, run: Run, stop: list[Any]) -> tuple[bool, str]:
+        message = _MESSAGES[stop[0]] if stop else "the search has not stopped"
+        if not self.ledger.best_evaluation:
+            lacking = "feasible point" if self.least_violation < math.inf else "finite value"
+            return False, f"No {lacking} was found: {message}."
+        if "ftarget" in stop:
+            return True, "The target was met."
+        converged = bool(run.stop & CONVERGED) or self.restarts.is_settled(self.ledger.best_value)
+        return converged, f"{'Converged' if converged else 'Stopped without converging'}: {message}."
+
+    def covariance(self, run: Run) -> np.ndarray | None:
+        """A run's covariance in search coordinates, with zeros for fixed variables. None if never formed."""
+        matrix, space = run.shape_matrix(), self.space
+        if matrix is None:
+            return None
+        matrix *= run.sigma * run.sigma
+        if space.n == space.width:
+            return matrix
+        padded = np.zeros((space.width, space.width))
+        padded[np.ix_(space.searched, space.searched)] = matrix
+        return padded
+
+    def history(self) -> dict[str, np.ndarray]:
+        """The ledger's history, with the means in the user's coordinates."""
+        history, space, shown = self.ledger.history(), self.space, self.ledger.shown
+        if self._decodes:
+            history["mean"] = space.leading(shown).to_user(history["mean"])
+        return history
+
+    def state(self) -> dict[str, Any]:
+        """Everything, as nested dictionaries of numbers, strings, None and arrays."""
+        settings = self.settings._asdict()
+        settings.update(tolerances=self.settings.tolerances._asdict(), rates=self.settings.rates._asdict())
+        return {
+            "version": STATE_VERSION,
+            "settings": settings,
+            "model": self.run.name,
+            "space": self.space.state(),
+            "ledger": self.ledger.state(),
+            "run": self.run.state(),
+            "best_run": self.best_run and self.best_run.state(),
+            "restarts": asdict(self.restarts),
+            "lagrangian": asdict(self.lagrangian),
+            **{name: getattr(self, name) for name in _NUMBERS},
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Search":
+        """The inverse of `state`. The search continues bit for bit."""
+        if state["version"] > STATE_VERSION:
+            raise ValueError("this state was saved by a newer release of fastevo")
+        search, model, saved = cls.__new__(cls), MODELS[state["model"]], state["settings"]
+        parts = {"tolerances": Tolerances(**saved["tolerances"]), "rates": Rates(**saved["rates"])}
+        search.settings = Settings(**saved | parts)
+        search.space, search.ledger = Space.from_state(state["space"]), Ledger.from_state(state["ledger"])
+        search.best_run = state["best_run"] and model.from_state(state["best_run"])
+        search.restarts = Restarts(**state["restarts"])
+        vars(search).update({name: state[name] for name in _NUMBERS})
+        search._enter(model.from_state(state["run"]), Lagrangian(**state["lagrangian"]))
+        return search
+
+
+_NUMBERS = ("first_popsize", "run_began", "least_violation", "infeasible_value")

@@ -1,0 +1,144 @@
+"""When a run ends, and why."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+from fastevo._native.jit import helper
+from fastevo.es.run import Run
+
+
+class Tolerances(NamedTuple):
+    """The thresholds of the stop tests. Names that pycma has keep its meaning.
+
+    The defaults do not depend on the scale or offset of the objective, nor on the units of the variables.
+    The "recent range" spans the best values of the last `10 + 30 n / popsize` generations.
+    """
+
+    maxiter: float = math.inf  # generations in one run
+    tolx: float = 0.0  # every standard deviation is below this
+    tolxrel: float = 1e-11  # ... or below this share of its initial value
+    tolfun: float = 0.0  # the recent range and the generation's are below this
+    tolfunhist: float = 0.0  # the recent range is below this
+    tolfunrel: float = 0.0  # the generation's range is below this share of the median's descent
+    tolfundigits: float = 1e-12  # the recent range is below this share of both the value and the descent
+    tolrival: float = 1e-4  # the recent range is below this share of the gap to an earlier run's best
+    tolflatfitness: float = 40  # generations in a row of equal values
+    tolstagnation: float | None = None  # generations with no better best or median; 100 + 100 n^1.5 / popsize
+    tolconditioncov: float = 1e14  # the condition number of the correlations
+    tolfacupx: float = 1e30  # a standard deviation has grown by this factor
+    tolupsigma: float = math.inf  # sigma has grown by this factor more than the largest scale
+
+
+REASONS = {
+    "tolx": "the steps have become negligible",
+    "tolfun": "the values have stopped changing",
+    "tolfunhist": "the best values have stopped changing",
+    "tolfunrel": "the values differ little, relative to the progress made",
+    "noeffectcoord": "the steps are below floating-point resolution",
+    "noeffectaxis": "the steps along the shortest axis are below floating-point resolution",
+    "tolrival": "the run has settled above an earlier one",
+    "tolflatfitness": "the objective is flat wherever it was sampled",
+    "tolstagnation": "the search has stagnated",
+    "tolconditioncov": "the covariance matrix is too ill-conditioned to go on",
+    "tolfacupx": "the steps are diverging: the objective may be unbounded below",
+    "tolupsigma": "the search is creeping",
+    "maxiter": "the limit on generations was reached",
+}
+(
+    _X,
+    _FUN,
+    _FUNHIST,
+    _FUNREL,
+    _COORD,
+    _AXIS,
+    _RIVAL,
+    _FLAT,
+    _STAGNATION,
+    _CONDITION,
+    _FACUPX,
+    _UPSIGMA,
+    _MAXITER,
+) = (1 << bit for bit in range(len(REASONS)))
+CONVERGED = _X | _FUN | _FUNHIST | _FUNREL | _COORD | _AXIS
+_ROUNDING = 1e-15
+
+
+def read_tolerances(given: Mapping[str, Any] | None) -> Tolerances:
+    """The defaults with the user's replacements, checked."""
+    for name, value in (given or {}).items():
+        if name not in Tolerances._fields:
+            raise ValueError(f"unknown tolerance {name!r}: the names are {', '.join(Tolerances._fields)}")
+        if not (isinstance(value, Real) and float(value) >= 0):
+            raise ValueError(f"the tolerance {name} must be a number of at least 0, not {value!r}")
+    return Tolerances(**{name: float(value) for name, value in (given or {}).items()})
+
+
+def set_tolerances(run: Run, tolerances: Tolerances) -> None:
+    values = tolerances._asdict()
+    if tolerances.tolstagnation is None:
+        values["tolstagnation"] = 100 + 100 * run.n**1.5 // run.popsize
+    run.assign(values)
+
+
+def reasons(run: Run) -> list[str]:
+    """The names of the tests that the last generation met."""
+    stop = run.stop
+    return [name for bit, name in enumerate(REASONS) if stop >> bit & 1] if stop else []
+
+
+@helper
+def judge_values(run: Run) -> int:
+    """Remember the ranked generation's values, and return the bits of the tests on values that it meets."""
+    values, order, recent = run.values, run.order, run.recent_best
+    best, median, worst = values[order[0]], values[order[run.popsize // 2]], values[order[run.popsize - 1]]
+    if best < run.best or median < run.best_median:
+        run.last_progress = run.generation
+    run.best, run.best_median = min(best, run.best), min(median, run.best_median)
+    if run.first_median == math.inf:
+        run.first_median = median
+    run.varied |= best < worst
+    run.flat_generations = 0 if best < worst else run.flat_generations + 1
+    recent[(run.generation - 1) % run.window] = best
+    low = high = best
+    for i in range(min(run.generation, run.window)):
+        low, high = min(low, recent[i]), max(high, recent[i])
+    run.recent_range = spread = high - low
+
+    descent = run.first_median - run.best_median
+    stop = _FUN * (max(spread, worst - best) < run.tolfun)
+    stop |= _FUNHIST * ((spread < run.tolfunhist) & (run.generation > 9))
+    stop |= _FUNREL * ((worst - best < run.tolfunrel * descent) & (descent < math.inf))
+    stop |= _FLAT * (run.flat_generations > run.tolflatfitness)
+    idle = run.generation - run.last_progress
+    stop |= _STAGNATION * ((idle > run.tolstagnation) & (5 * idle > run.generation))
+    if run.generation >= run.window and run.varied and median < math.inf:
+        # The median stands for the generation, since integer variables always send a few samples astray.
+        spread = max(spread, median - best)
+        resolution = max(run.tolfundigits * min(abs(best), descent), _ROUNDING * abs(best))
+        stop |= _FUN * ((spread <= resolution) & (run.tolfundigits > 0))
+        stop |= _RIVAL * (spread < run.tolrival * (best - run.rival))
+    return stop | _MAXITER * (run.generation >= run.maxiter)
+
+
+@helper
+def judge_distribution(run: Run) -> int:
+    """The bits of the tests on the distribution that it meets."""
+    sigma, mean, scales, initial, floors = run.sigma, run.mean, run.scales, run.initial_stds, run.min_stds
+    tolx, tolxrel, growth = run.tolx, run.tolxrel, run.tolfacupx
+    thinness = 0.1 / math.sqrt(run.condition)
+    creep = sigma / (run.initial_sigma * run.tolupsigma)
+    continuous = large = effective = thick = grown = keeping_up = 0
+    for i in range(run.n):
+        std, resolution, free = sigma * scales[i], 1.1e-16 * abs(mean[i]), floors[i] == 0
+        continuous += free
+        large += free & (std >= max(tolx, tolxrel * initial[i]))
+        effective += free & (0.2 * std > resolution) & (std > 1e-150)
+        thick += free & (thinness * std > resolution)
+        grown += not std <= min(growth * initial[i], 1e150)
+        keeping_up += scales[i] >= creep
+    stop = _X * (large == 0) | _COORD * (effective == 0) | _AXIS * (thick == 0)
+    stop *= (continuous > 0) & (run.varied != 0)
+    stop |= _FACUPX * (grown > 0) | _UPSIGMA * (keeping_up == 0)
+    return stop | _CONDITION * (run.condition > run.tolconditioncov)
