@@ -156,6 +156,7 @@ class CMAES:
         search, run = self.search, self.search.run
         search.space.check_inside(points, "a told point")
         search.ledger.enter(points, values)
+        run.sampled_stds[:] = run.stds()
         told = np.vstack([self._waiting, np.column_stack([points, values])])
         if len(told) < max(2, run.parents):
             self._waiting = told

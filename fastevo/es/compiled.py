@@ -6,7 +6,7 @@ once for all objectives with the same types of `args`, and the stages are not co
 
 import time
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numba
@@ -16,13 +16,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic, is_jitted
 
 from fastevo._native.jit import jit
-from fastevo.es.generation import sample, update
-from fastevo.es.ledger import Ledger, account
+from fastevo.es.ledger import Ledger
 from fastevo.es.linalg import set_scaled
 from fastevo.es.run import Run
-from fastevo.es.space import Space, decode
+from fastevo.es.space import Space
+from fastevo.es.stages import resolve, stages
 
-_VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
+_VECTOR = types.float64[::1]
 
 
 def _caller(result: Any) -> Any:
@@ -43,24 +43,6 @@ def _caller(result: Any) -> Any:
 _call_objective, _call_stage = _caller(types.float64), _caller(types.int64)
 
 
-def _address(function: Any, *kinds: Any) -> int:
-    if kinds not in function.overloads:
-        function.compile(kinds)
-    compiled = function.overloads[kinds]
-    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-
-
-@cache
-def _stages(model: type[Run], is_plain: int) -> tuple[int, int, int, int]:
-    run = model._numba_type_
-    return (
-        _address(sample, run),
-        0 if is_plain else _address(decode, Space._numba_type_, _MATRIX),
-        _address(account, Ledger._numba_type_, run, types.int64),
-        _address(update, run),
-    )
-
-
 @lru_cache(maxsize=64)
 def _entry_point(fun: Any, kinds: tuple[Any, ...]) -> tuple[int, Any]:
     """The address of `fun` as a function of exactly these types that returns a float, and its owner."""
@@ -70,11 +52,11 @@ def _entry_point(fun: Any, kinds: tuple[Any, ...]) -> tuple[int, Any]:
     if not isinstance(call.return_type, types.Integer | types.Float | types.Boolean):
         raise ValueError(f"the objective must return one real number, not {call.return_type}")
     if kinds in fun.overloads and call.return_type == types.float64:
-        return _address(fun, *kinds), fun
+        return resolve(fun, *kinds)[1], fun
     # Default arguments, a declared signature or another type of result: let Numba convert. A tuple is
     # passed just as its members would be.
     adapter = numba.njit(lambda arguments: np.float64(fun(*arguments)))
-    return _address(adapter, types.Tuple(kinds)), adapter
+    return resolve(adapter, types.Tuple(kinds))[1], adapter
 
 
 def is_compiled(fun: Any) -> bool:
@@ -92,7 +74,7 @@ class Pace:
         start = time.perf_counter()
         result = call(*arguments)
         seconds = time.perf_counter() - start
-        self.quota = max(1, int(min(32 * self.quota, 0.02 * self.quota / (seconds + 1e-9), 1024)))
+        self.quota = max(1, int(min(64 * self.quota, 0.02 * self.quota / (seconds + 1e-9), 1024)))
         return result
 
 
@@ -110,7 +92,7 @@ class CompiledObjective:
 
     def advance(self, run: Run, space: Space, ledger: Ledger) -> bool:
         """Carry the run on for a moment. True once it has stopped, or met the target or the budget."""
-        addresses = (*_stages(type(run), space.is_plain), self._address)
+        addresses = (*stages(type(run), space.is_plain).addresses, self._address)
         return self.pace.run(_advance, run, space, ledger, addresses, self._args, self.pace.quota)
 
 
@@ -132,7 +114,7 @@ def _advance(
         if not run.pending:
             _call_stage(sample, (run,))
             if decode:
-                _call_stage(decode, (space, run.points))
+                _call_stage(decode, (space, run.points, run.sampled_stds))
         start = run.evaluated
         end = start + min(run.popsize - start, quota, ledger.max_evals - ledger.evaluations)
         evaluate_rows(objective, args, run.points[start:end], run.values[start:end], run.argument)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
 EQUALITY_TOLERANCE = 1e-8
+_INSIDE = 0.5  # standard deviations
 
 
 def _as_bounded_function(constraint: Any, width: int) -> tuple[Callable[[np.ndarray], Any], Any, Any]:
@@ -114,11 +115,8 @@ class Lagrangian:
         active = equality | (self.multipliers + self.penalties * g > 0)
         too_weak = (self.penalties * g**2 < 10 * change / n) | (5 * abs(g - self.last_g) < abs(self.last_g))
         # Aiming inside by the population's spread keeps some samples feasible where many constraints meet.
-        multipliers = self.multipliers + self.penalties * (g + ~equality * INSIDE * spread) / 5
+        multipliers = self.multipliers + self.penalties * (g + ~equality * _INSIDE * spread) / 5
         self.multipliers = np.where(equality, multipliers, np.maximum(multipliers, 0))
         factors = 2 ** (np.where(too_weak, 0.25, -1.0) * active / np.sqrt(n))
         self.penalties = np.clip(self.penalties * factors, 1e-100, 1e100)
         self.last_g, self.last_value = g, value
-
-
-INSIDE = 0.5

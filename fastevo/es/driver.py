@@ -11,6 +11,7 @@ from fastevo.es.compiled import CompiledObjective
 from fastevo.es.constraints import Constraints
 from fastevo.es.evaluation import Evaluator, Objective
 from fastevo.es.search import Search
+from fastevo.es.stages import on_one_thread
 
 
 class Controls(NamedTuple):
@@ -46,15 +47,16 @@ def drive(
 
 
 def _compiled_stretch(search: Search, objective: CompiledObjective) -> int:
-    with search.blas_hold:
-        return objective.advance(search.run, search.space, search.ledger)
+    advance = on_one_thread(objective.advance) if search.holds_blas else objective.advance
+    return advance(search.run, search.space, search.ledger)
 
 
 def python_generation(search: Search, evaluate: Evaluator, constraints: Constraints | None) -> int:
     """One generation, or what the budget allows of it. Not zero once the run or the search has ended."""
     run, ledger = search.run, search.ledger
     points, start = (run.points, run.evaluated) if run.pending else (search.propose(), 0)
-    values = evaluate(points[start : start + ledger.max_evals - ledger.evaluations])
+    room = ledger.max_evals - ledger.evaluations
+    values = evaluate(points[start : start + room] if start or room < len(points) else points)
     end = start + len(values)
     over = (
         search.record_constrained(values, *constraints(points[:end]))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from functools import partial
-from itertools import takewhile
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from fastevo._native.threads import thread_team
 from fastevo.es.compiled import CompiledObjective, is_compiled
 
+_FLOAT = np.dtype(np.float64)
 Evaluator = Callable[[np.ndarray], np.ndarray]
 
 
@@ -55,7 +56,7 @@ class Objective(NamedTuple):
             return lambda points: as_values(fun(points.copy()), len(points))
         if deadline < math.inf:
             return partial(_until, deadline, fun)
-        return lambda points: as_values(list(map(fun, points.copy())), len(points))
+        return partial(_in_turn, fun)
 
 
 def as_values(results: Any, count: int) -> np.ndarray:
@@ -64,7 +65,7 @@ def as_values(results: Any, count: int) -> np.ndarray:
         values = np.array(results)
     except ValueError:  # some results are arrays and others are not
         values = np.array([np.squeeze(result) for result in results], dtype=object)
-    if values.dtype == np.float64 and values.shape == (count,):
+    if values.dtype is _FLOAT and values.shape == (count,):
         return values
     if values.size != count:
         raise ValueError(f"expected one value for each of {count} points, but got shape {values.shape}")
@@ -88,9 +89,17 @@ def _worker_count(workers: Any) -> int:
     return int(workers)
 
 
+def _in_turn(fun: Callable[..., Any], points: np.ndarray) -> np.ndarray:
+    # Stopping by count spares the IndexError, message and all, with which an array ends its iteration.
+    return as_values([fun(x) for x in islice(points.copy(), len(points))], len(points))
+
+
 def _until(deadline: float, fun: Callable[..., Any], points: np.ndarray) -> np.ndarray:
-    first, *others = points.copy()
-    results = [fun(first), *map(fun, takewhile(lambda _: time.monotonic() < deadline, others))]
+    results = []
+    for x in points.copy():
+        results.append(fun(x))
+        if time.monotonic() >= deadline:
+            break
     return as_values(results, len(results))
 
 

@@ -10,20 +10,21 @@ import numpy as np
 from fastevo._native.jit import helper, jit
 from fastevo.es.linalg import add_scaled, dot, set_scaled
 from fastevo.es.run import Run
-from fastevo.es.stopping import judge_distribution, judge_values
+from fastevo.es.stopping import judge, remember
 
-_WIDENING = 1.5  # of sigma, for each generation on a plateau
+_WIDENING = 1.25  # of sigma, for each generation on a plateau
 
 
 @jit
 def sample(run: Run) -> int:
     """Draw a population into the first n columns of `run.points`, in search coordinates."""
     run.draw()
-    sigma, mean, scales = run.sigma, run.mean, run.scales
+    mean, stds = run.mean, run.sampled_stds
+    set_scaled(stds, run.sigma, run.scales)
     for row in range(run.popsize):
         point, step = run.points[row], run.steps[row]
         for i in range(mean.size):
-            point[i] = mean[i] + sigma * scales[i] * step[i]
+            point[i] = mean[i] + stds[i] * step[i]
         run.foreign[row] = 0
     run.pending, run.evaluated = 1, 0
     return 0
@@ -49,13 +50,21 @@ def update(run: Run) -> int:
     run.generation += 1
     run.pending = 0
     _rank(run.values, run.order)
-    stop = judge_values(run)
-    _recombine(run)
-    steady, growth = _follow_sigma_path(run)
-    _adapt_scales(run, steady)
-    run.learn(steady)
-    _resize(run, _WIDENING if run.flat_generations else growth)
-    run.stop = stop | judge_distribution(run)
+    remember(run)
+    if not run.flat_generations:
+        _recombine(run)
+        steady, growth = _follow_sigma_path(run)
+        _adapt_scales(run, steady)
+        run.learn(steady)
+        if run.values[run.order[run.popsize // 2]] <= run.best:
+            growth = max(growth, _WIDENING)  # most samples share the best plateau
+    elif run.values[0] <= run.best:
+        growth = _WIDENING  # equal values teach nothing: look further afield
+    else:
+        growth = 0.5  # the search has lost a better region than this plateau: go back and look closer
+        set_scaled(run.mean, 1.0, run.best_position)
+    _resize(run, growth)
+    run.stop = judge(run)
     return run.stop
 
 

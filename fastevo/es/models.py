@@ -158,18 +158,18 @@ def _fill_pool(run: Full) -> None:
 @helper
 def _orthogonalise(run: Full) -> None:
     """Make each generation's directions orthogonal, n at a time. Every row stays standard normal."""
-    normals, inverse_squares = run.pool_normals, run.shares
+    normals, squares = run.pool_normals, run.shares
     for first in range(0, run.pool_size, run.popsize):
-        block = 0
         for row in range(run.popsize):
-            block = row if row - block == run.n else block
-            vector = normals[first + row]
-            square = dot(vector, vector)
-            inverse_squares[row] = 1 / square
-            for other in range(block, row):
-                earlier = normals[first + other]
-                add_scaled(vector, -dot(vector, earlier) * inverse_squares[other], earlier)
-            set_scaled(vector, math.sqrt(square / dot(vector, vector)), vector)
+            squares[row] = dot(normals[first + row], normals[first + row])
+        for block in range(0, run.popsize, run.n):
+            end = min(block + run.n, run.popsize)
+            for row in range(block, end):
+                pivot = normals[first + row]
+                inverse_square = 1 / dot(pivot, pivot)
+                for later in range(first + row + 1, first + end):
+                    add_scaled(normals[later], -dot(normals[later], pivot) * inverse_square, pivot)
+                set_scaled(pivot, math.sqrt(squares[row] * inverse_square), pivot)
 
 
 @helper
@@ -205,8 +205,8 @@ def _estimate_condition(run: Full) -> None:
     probes, n = run.probes, run.n
     longest, shortest = probes[0], probes[1]
     # A little of a random direction starts the iteration, and lets it follow axes that turn.
-    add_scaled(longest, 0.01 / n, run.normals[0])
-    add_scaled(shortest, 0.01 / n, run.normals[1])
+    add_scaled(longest, 0.01 / n, run.pool_normals[0])
+    add_scaled(shortest, 0.01 / n, run.pool_normals[1])
     squares = dot(longest, longest) * dot(shortest, shortest)
     multiply(probes[:1, :n], PLAIN, run.factor[:n, :n], TRANSPOSED, probes[2:, :n], 0.0)
     multiply(probes[2:, :n], PLAIN, run.factor[:n, :n], PLAIN, probes[:1, :n], 0.0)
@@ -230,6 +230,7 @@ class LimitedMemory(Run):
     stretch_rates = Array("memory")  # c_d
     overlaps = Array("memory", "memory")  # M @ M.T
     amounts = Array("popsize", "memory")  # of each direction in each step
+    probe = Array("memory")
 
     @classmethod
     def model_extents(cls, n: int, popsize: int, values: dict[str, Any]) -> dict[str, int]:
@@ -245,14 +246,13 @@ class LimitedMemory(Run):
         self.random_state = fill_normal(self.normals, self.random_state)
         multiply(self.directions, PLAIN, self.directions, TRANSPOSED, self.overlaps, 0.0)
         multiply(self.normals, PLAIN, self.directions, TRANSPOSED, self.amounts, 0.0)
+        # How far a direction is itself stretched says how strong the correlations are.
+        probe, overlaps = self.probe, self.overlaps[1]
+        set_scaled(probe, 1.0, overlaps)
+        kept = _stretch(self, probe)
+        self.condition = (1 + dot(probe, overlaps) / (kept * overlaps[1] + 1e-300)) ** 2
         for row in range(self.popsize):
-            amounts, kept = self.amounts[row], 1.0
-            for j in range(self.memory):
-                rate = self.stretch_rates[j]
-                amounts[j] = rate * (kept * amounts[j] + dot(amounts[:j], self.overlaps[j]))
-                set_scaled(amounts[:j], 1 - rate, amounts)
-                kept *= 1 - rate
-            set_scaled(self.steps[row], kept, self.normals[row])
+            set_scaled(self.steps[row], _stretch(self, self.amounts[row]), self.normals[row])
         multiply(self.amounts, PLAIN, self.directions, PLAIN, self.steps, 1.0)
 
     def whiten(self, vector: np.ndarray) -> None:
@@ -267,6 +267,18 @@ class LimitedMemory(Run):
             direction, rate = self.directions[j], self.direction_rates[j]
             set_scaled(direction, 1 - rate, direction)
             add_scaled(direction, steady * math.sqrt(self.mueff * rate * (2 - rate)), self.mean_normal)
+
+
+@helper
+def _stretch(run: LimitedMemory, amounts: np.ndarray) -> float:
+    """Turn a vector's products with the directions into their amounts in its image. Returns its own."""
+    kept = 1.0
+    for j in range(run.memory):
+        rate = run.stretch_rates[j]
+        amounts[j] = rate * (kept * amounts[j] + dot(amounts[:j], run.overlaps[j]))
+        set_scaled(amounts[:j], 1 - rate, amounts)
+        kept *= 1 - rate
+    return kept
 
 
 MODELS: dict[str, type[Run]] = {model.name: model for model in (Full, Separable, LimitedMemory)}

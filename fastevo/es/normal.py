@@ -45,29 +45,43 @@ def _mix(counter: Any) -> Any:
 
 
 @helper
-def fill_normal(out: np.ndarray, state: int) -> Any:
-    """Fill a matrix with standard normal deviates, and return the generator's next state."""
-    counter = np.uint64(state)
-    for row in range(out.shape[0]):
-        for column in range(out.shape[1]):
-            while True:
-                counter += _STRIDE
-                bits = _mix(counter)
-                layer = bits & np.uint64(_LAYERS - 1)
-                x = (np.int64(bits) >> 10) * _UNIT * _WIDTHS[layer]
-                if abs(x) < _WIDTHS[layer + np.uint64(1)]:
-                    break
-                counter += _STRIDE + _STRIDE
-                u = (_mix(counter) >> np.uint64(11)) * _UNIT
-                if layer == 0:
-                    beyond = -math.log(1.0 - u) / _TAIL
-                    x = math.copysign(_TAIL + beyond, x)
-                    u = (_mix(counter - _STRIDE) >> np.uint64(11)) * _UNIT
-                    if u < math.exp(-0.5 * beyond * beyond):
-                        break
-                elif _HEIGHTS[layer] + u * (_HEIGHTS[layer + np.uint64(1)] - _HEIGHTS[layer]) < math.exp(
-                    -0.5 * x * x
-                ):
-                    break
-            out[row, column] = x
-    return np.int64(counter)
+def _candidate(counter: Any) -> tuple[float, int]:
+    """A point across a random layer, never zero, and that layer."""
+    bits = np.int64(_mix(counter))
+    layer = bits & (_LAYERS - 1)
+    return ((bits >> 11) + 0.5) * _UNIT * 2 * _WIDTHS[layer], layer
+
+
+@helper
+def _settle(counter: Any) -> float:
+    """The deviate of a counter whose candidate fell near the curve or in the tail."""
+    while True:
+        x, layer = _candidate(counter)
+        if abs(x) < _WIDTHS[layer + 1]:
+            return x
+        first = _mix(~counter)
+        counter = _mix(first)
+        u = (first >> np.uint64(11)) * _UNIT
+        if layer:
+            if _HEIGHTS[layer] + u * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(-0.5 * x * x):
+                return x
+            continue
+        while True:
+            beyond = -math.log(1.0 - (_mix(counter) >> np.uint64(11)) * _UNIT) / _TAIL
+            counter += _STRIDE + _STRIDE
+            if (_mix(counter - _STRIDE) >> np.uint64(11)) * _UNIT < math.exp(-0.5 * beyond * beyond):
+                return math.copysign(_TAIL + beyond, x)
+
+
+@helper
+def fill_normal(matrix: np.ndarray, state: int) -> Any:
+    """Fill a contiguous matrix with standard normal deviates, and return the generator's next state."""
+    out, first = matrix.ravel(), np.uint64(state) + _STRIDE
+    # The common case has a loop to itself, which vectorises. NaN marks the one in seventy that needs more.
+    for i in range(out.size):
+        x, layer = _candidate(first + np.uint64(i) * _STRIDE)
+        out[i] = x if abs(x) < _WIDTHS[layer + 1] else np.nan
+    for i in range(out.size):
+        if math.isnan(out[i]):
+            out[i] = _settle(first + np.uint64(i) * _STRIDE)
+    return np.int64(np.uint64(state) + np.uint64(out.size) * _STRIDE)

@@ -56,7 +56,7 @@ def minimize(
         The start. Needed unless all bounds are finite, whose centre is then the default.
     sigma0 : float or array of shape (n,), optional
         Initial standard deviations: about a quarter of the distance within which the optimum should lie.
-        By default a fifth of a variable's range or, without one, `0.3 * max(abs(x0), 1)`.
+        By default 15% of a variable's range or, without one, `0.3 * max(abs(x0), 1)`.
     args : tuple
         Further arguments of `fun`.
     bounds : sequence of (lower, upper), or scipy.optimize.Bounds, optional
@@ -129,10 +129,10 @@ def minimize(
     return result
 
 
-def _restart_policy(restarts: int | None, *caps: float | None) -> Restarts:
+def _restart_policy(restarts: int | None, max_evals: float | None, timeout: float | None) -> Restarts:
     if restarts is not None:
         return Restarts(whole_number(restarts, "restarts", 0))
-    return Restarts(0 if all(cap in (None, math.inf) for cap in caps) else None)
+    return Restarts(0 if max_evals in (None, math.inf) and timeout in (None, math.inf) else None)
 
 
 def _call_back(callback: Callable[[OptimizeResult], Any], search: Search) -> bool:

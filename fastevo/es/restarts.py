@@ -9,7 +9,7 @@ from fastevo.es.run import Run
 from fastevo.es.stopping import CONVERGED
 
 _AGREEING_RUNS = 5
-_MOST_DOUBLINGS = 9
+_MOST_GROWTH = 1024
 _MOST_NUMBERS = 2**24  # in a population: growth stops here, so that restarts cannot exhaust the memory
 
 
@@ -19,7 +19,7 @@ class Restarts:
 
     limit: int | None = 0  # None: until several runs in a row agree
     bipop: bool = True  # alternate large populations with small, local ones
-    growth: float = 2.0  # of the large population
+    growth: float = 3.0  # of the large population
     done: int = 0
     large_runs: int = 0
     is_small: bool = False
@@ -54,11 +54,13 @@ class Restarts:
     def plan(self, popsize: int, n: int, rng: np.random.Generator) -> tuple[int, float]:
         """The next run's population size and factor on sigma, given the first run's population size."""
         self.done += 1
-        self.is_small = self.bipop and self.small_evaluations < self.large_evaluations
-        self.large_runs += not self.is_small
-        growth = min(
-            self.growth ** min(self.large_runs, _MOST_DOUBLINGS), max(1, _MOST_NUMBERS / (n * popsize))
+        # Small runs get half the budget of the large ones, not as much: large populations solve more.
+        self.is_small = (
+            self.bipop and self.large_runs > 1 and 2 * self.small_evaluations < self.large_evaluations
         )
+        self.large_runs += not self.is_small
+        ceiling = min(_MOST_GROWTH, max(1, _MOST_NUMBERS / (n * popsize)))
+        growth = min(self.growth ** min(self.large_runs, 100), ceiling)
         if self.is_small:
             return int(popsize * max(growth / 2, 1) ** (rng.random() ** 2)), 10 ** (-2 * rng.random())
         return max(int(popsize * growth), 2), 1.0

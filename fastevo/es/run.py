@@ -54,6 +54,7 @@ class Run(Struct):
     # The current population.
     pending = Scalar(int)  # whether it has been sampled and awaits its update
     evaluated = Scalar(int)  # rows accounted for so far
+    sampled_stds = Array("n")  # sigma * scales, when it was drawn
     normals = Array("popsize", "n")  # z
     steps = Array("popsize", "n")  # y
     points = Array("popsize", "width")
@@ -71,11 +72,16 @@ class Run(Struct):
     recent_best = Array("window")
     recent_range = Scalar(float)
     best = Scalar(float)
+    best_position = Array("n")
     first_median = Scalar(float)
     best_median = Scalar(float)
     last_progress = Scalar(int)
     flat_generations = Scalar(int)
+    flat_since_best = Scalar(int)  # flat generations, in a row or not, since the best value improved
+    flat_patience = Scalar(int)  # how many of those mean convergence
     varied = Scalar(int)  # whether two candidates of a generation have ever differed in value
+    drifting = Scalar(int)  # values do not compare across generations, so the caller keeps `last_progress`
+    unfinished = Scalar(int)  # the caller's veto on convergence
     rival = Scalar(float)  # the best value of earlier runs
 
     # The fields of `stopping.Tolerances`.
@@ -101,7 +107,8 @@ class Run(Struct):
         run = cls(n=n, width=width, popsize=popsize, window=10 + 30 * n // popsize, **extents)
         run.assign(values)
         run.best = run.best_median = run.first_median = run.rival = np.inf
-        run.condition = 1.0
+        run.condition, run.flat_patience = 1.0, 8
+        run.max_stds[:] = np.inf
         run.reset_model()
         return run
 

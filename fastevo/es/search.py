@@ -1,26 +1,25 @@
 """A whole search: its space, its ledger and one run after another. Every interface drives one of these."""
 
 import math
-from contextlib import nullcontext
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from fastevo._native.threads import single_threaded_blas
 from fastevo.es import generation
 from fastevo.es.constants import Rates, default_popsize
 from fastevo.es.constraints import Lagrangian, violations
-from fastevo.es.ledger import Ledger, account, target_met
+from fastevo.es.ledger import Ledger, target_met
 from fastevo.es.models import MODELS, choose_model
 from fastevo.es.restarts import Restarts
 from fastevo.es.run import Run
-from fastevo.es.space import Space, decode
+from fastevo.es.space import Space
+from fastevo.es.stages import on_one_thread, stages
 from fastevo.es.stopping import CONVERGED, REASONS, Tolerances, reasons, set_tolerances
 
 STATE_VERSION = 1
-_NO_HOLD = nullcontext()
 _MESSAGES = {
     "ftarget": "the target was met",
     "maxfevals": "the budget of evaluations was spent",
@@ -51,6 +50,22 @@ def whole_number(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
+def _build_run(n: int, width: int, popsize: int, model: str, tolerances: Tolerances, rates: Rates) -> Run:
+    run = choose_model(model, n).create(n, width, popsize, rates)
+    set_tolerances(run, tolerances)
+    return run
+
+
+_template = lru_cache(maxsize=32)(_build_run)
+
+
+def _new_run(n: int, width: int, popsize: int, *options: Any) -> Run:
+    """A small run takes longer to build than to finish, so it is copied from a template."""
+    if width * popsize > 500:
+        return _build_run(n, width, popsize, *options)
+    return _template(n, width, popsize, *options).copy()
+
+
 class Search:
     """The state of an optimisation, and the steps that move it on.
 
@@ -70,10 +85,12 @@ class Search:
         self.least_violation = math.inf  # with constraints: of the ledger's point
         self.infeasible_value = math.inf  # its value, while no point has been feasible
         self.start_run(space.start, self.first_popsize, 1.0, settings.seed)
+        if space.is_single_point:
+            self.ledger.max_evals = 1
 
     def set_goals(self, max_evals: float | None, target: float | None) -> None:
         """Check and set the budget and the target. Each left at None stays as it is."""
-        if max_evals not in (None, math.inf):
+        if max_evals not in (None, math.inf) and not self.space.is_single_point:
             self.ledger.max_evals = whole_number(max_evals, "max_evals", 1)
         if target is not None:
             if not isinstance(target, int | float | np.number) or math.isnan(target):
@@ -82,31 +99,35 @@ class Search:
 
     def start_run(self, point: np.ndarray, popsize: int, spread: float, seed: int) -> None:
         """Begin a run at one of the user's points, with `spread` times the initial standard deviations."""
-        space, settings = self.space, self.settings
-        run = choose_model(settings.model, space.n).create(space.n, space.width, popsize, settings.rates)
-        floors, ceilings = (0.0, math.inf) if space.is_plain else space.std_limits(popsize)
-        stds = np.maximum(spread * space.initial_stds, floors)
-        run.sigma = run.initial_sigma = sigma = float(stds[stds.argmax()])
-        run.assign({"mean": space.to_search(point), "scales": stds / sigma, "initial_stds": stds})
-        run.assign(
-            {"min_stds": floors, "max_stds": ceilings, "random_state": seed, "rival": self.ledger.best_value}
-        )
-        set_tolerances(run, settings.tolerances)
-        self.run_began, self.ledger.axes_due = self.ledger.evaluations, 0
-        self._enter(run, Lagrangian())
+        space, ledger = self.space, self.ledger
+        run = _new_run(space.n, space.width, popsize, *self.settings[2:])
+        stds = np.multiply(space.initial_stds, spread, out=run.initial_stds)
+        if not space.is_plain:
+            run.min_stds[:], run.max_stds[:] = space.std_limits(popsize)
+            np.maximum(stds, run.min_stds, out=stds)
+            if run.min_stds.any():
+                run.flat_patience = run.window  # with integers, flat generations are routine
+        run.sigma = run.initial_sigma = sigma = stds.item(stds.argmax())
+        np.divide(stds, sigma, out=run.scales)
+        run.mean[:], run.random_state, run.rival = space.to_search(point), seed, ledger.best_value
+        self.run_began, ledger.axes_due = ledger.evaluations, 0
+        self._enter(run, None)
 
-    def _enter(self, run: Run, lagrangian: Lagrangian) -> None:
+    def _enter(self, run: Run, lagrangian: Lagrangian | None) -> None:
         self.run, self.lagrangian = run, lagrangian
-        self.blas_hold: Any = single_threaded_blas if run.needs_blas_hold() else _NO_HOLD
-        self._decodes = not self.space.is_plain
+        self._sample, self._decode, self._account, self._update, _ = stages(type(run), self.space.is_plain)
+        self.holds_blas = run.needs_blas_hold()
+        if self.holds_blas:
+            self._sample, self._account, self._update = map(
+                on_one_thread, (self._sample, self._account, self._update)
+            )
 
     def propose(self) -> np.ndarray:
         """Sample a population and return `run.points`, which the next one overwrites."""
         run = self.run
-        with self.blas_hold:
-            generation.sample(run)
-        if self._decodes:
-            decode(self.space, run.points)
+        self._sample(run)
+        if self._decode:
+            self._decode(self.space, run.points, run.sampled_stds)
         return run.points
 
     def replace(self, rows: Any, points: np.ndarray) -> None:
@@ -122,32 +143,41 @@ class Search:
         start = run.evaluated
         end = start + len(values)
         run.values[start:end] = values
-        with self.blas_hold:
-            return account(self.ledger, run, end)
+        return self._account(self.ledger, run, end)
 
     def record_constrained(self, values: np.ndarray, g: np.ndarray, equality: np.ndarray) -> int:
         """Like `record`, but only feasible rows can be the best. `g` covers every row evaluated so far."""
-        run, start = self.run, self.run.evaluated
+        run, ledger, start = self.run, self.ledger, self.run.evaluated
         violation, feasible = violations(g[start:], equality)
         violation[~np.isfinite(values)] = np.inf
-        closest, best_before = violation.argmin(), self.ledger.best_evaluation
-        if not best_before and violation[closest] < self.least_violation:
+        before = ledger.best_evaluation, self.least_violation
+        closest, first = violation.argmin(), ledger.evaluations
+        if not ledger.best_evaluation and violation[closest] < self.least_violation:
             self.least_violation, self.infeasible_value = float(violation[closest]), float(values[closest])
-            self.ledger.best_point[:] = run.points[start + closest]
-        first = self.ledger.evaluations
+            ledger.best_point[:] = run.points[start + closest]
         over = self.record(np.where(feasible, values, np.inf))
-        if self.ledger.best_evaluation > best_before:
-            self.least_violation = float(violation[self.ledger.best_evaluation - first - 1])
+        if ledger.best_evaluation > first:
+            self.least_violation = float(violation[ledger.best_evaluation - first - 1])
+        if (ledger.best_evaluation, self.least_violation) != before:
+            run.last_progress = run.generation
         run.values[start : run.evaluated] = values
         if run.evaluated == run.popsize:
-            run.values[:] = self.lagrangian.rank(run.values, g, equality, run.weights, run.n)
-            run.rival = math.inf  # penalised values do not compare with another run's
+            run.unfinished = not violations(g, equality)[1].any()
+            self._penalise(g, equality)
         return over
 
+    def _penalise(self, g: np.ndarray, equality: np.ndarray) -> None:
+        run = self.run
+        if self.lagrangian is None:
+            self.lagrangian = Lagrangian()
+            run.drifting, run.rival = 1, math.inf
+            run.tolstagnation *= 3  # new feasible bests are rarer than new bests
+            run.tolfundigits *= 1e-3  # penalised values settle twice as many digits as the objective's
+        run.values[:] = self.lagrangian.rank(run.values, g, equality, run.weights, run.n)
+
     def update(self) -> int:
-        """Adapt the distribution to `run.values`. Returns `run.stop`, which is not zero once the run is over."""
-        with self.blas_hold:
-            return generation.update(self.run)
+        """Adapt the distribution to `run.values`. Returns `run.stop`: not zero once the run is over."""
+        return self._update(self.run)
 
     def is_over(self) -> bool:
         """Whether the target or the budget has ended the search."""
@@ -160,7 +190,7 @@ class Search:
         """The value at which the current run stands."""
         if self.ledger.best_evaluation > self.run_began:
             return self.ledger.best_value
-        return float(self.run.values.min()) if self.lagrangian.penalties.size else self.run.best
+        return float(self.run.values.min()) if self.lagrangian else self.run.best
 
     def restart(self, point: np.ndarray | None = None) -> bool:
         """Follow a stopped run with another, if the policy wants one. It starts at `point`, if given.
@@ -215,7 +245,7 @@ class Search:
         result, stop = self.summary(run), [interruption] * bool(interruption) + self.stop_reasons()
         success, message = self._verdict(run, stop)
         result.update(success=success, status=int(not success), message=message, stop=stop)
-        result.update(cov=self.covariance(run), history=self.history())
+        result["cov"], result["history"] = self.covariance(run), self.history()
         return result
 
     def _verdict(self, run: Run, stop: list[Any]) -> tuple[bool, str]:
@@ -225,7 +255,11 @@ class Search:
             return False, f"No {lacking} was found: {message}."
         if "ftarget" in stop:
             return True, "The target was met."
+        if self.space.is_single_point:
+            return True, "The bounds fix every variable."
         converged = bool(run.stop & CONVERGED) or self.restarts.is_settled(self.ledger.best_value)
+        # Integers never stop mutating, so stagnation is all the convergence that they may show.
+        converged |= "tolstagnation" in reasons(run) and bool(run.min_stds.all())
         return converged, f"{'Converged' if converged else 'Stopped without converging'}: {message}."
 
     def covariance(self, run: Run) -> np.ndarray | None:
@@ -243,7 +277,7 @@ class Search:
     def history(self) -> dict[str, np.ndarray]:
         """The ledger's history, with the means in the user's coordinates."""
         history, space, shown = self.ledger.history(), self.space, self.ledger.shown
-        if self._decodes:
+        if self._decode:
             history["mean"] = space.leading(shown).to_user(history["mean"])
         return history
 
@@ -260,7 +294,7 @@ class Search:
             "run": self.run.state(),
             "best_run": self.best_run and self.best_run.state(),
             "restarts": asdict(self.restarts),
-            "lagrangian": asdict(self.lagrangian),
+            "lagrangian": self.lagrangian and asdict(self.lagrangian),
             **{name: getattr(self, name) for name in _NUMBERS},
         }
 
@@ -276,7 +310,9 @@ class Search:
         search.best_run = state["best_run"] and model.from_state(state["best_run"])
         search.restarts = Restarts(**state["restarts"])
         vars(search).update({name: state[name] for name in _NUMBERS})
-        search._enter(model.from_state(state["run"]), Lagrangian(**state["lagrangian"]))
+        search._enter(
+            model.from_state(state["run"]), state["lagrangian"] and Lagrangian(**state["lagrangian"])
+        )
         return search
 
 

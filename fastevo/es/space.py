@@ -13,6 +13,8 @@ from scipy.special import ndtri
 from fastevo._native.jit import jit
 from fastevo.es.struct import Array, Scalar, Struct
 
+_SNAP = 3.0  # standard deviations
+
 
 class Space(Struct):
     """The user's variables, and the start and initial spread in them."""
@@ -20,6 +22,7 @@ class Space(Struct):
     n = Scalar(int)  # variables searched
     width = Scalar(int)  # all variables
     is_plain = Scalar(int)  # whether search coordinates are the user's
+    is_single_point = Scalar(int)
     lower = Array("width")
     upper = Array("width")
     start = Array("width")
@@ -64,7 +67,7 @@ class Space(Struct):
             return positions.copy()
         points = np.empty((len(positions), self.width))
         points[:, : self.n] = positions
-        decode(self, points)
+        decode(self, points, np.zeros(self.n))
         return points
 
     def leading(self, count: int) -> "Space":
@@ -78,31 +81,36 @@ class Space(Struct):
 
     def std_limits(self, popsize: int) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest standard deviation of each search coordinate."""
-        ceilings = (self.high_turn - self.low_turn) / 3
+        ceilings = np.maximum((self.high_turn - self.low_turn) / 5, self.initial_stds)
         if not self.integer.any():
             return np.zeros(self.n), ceilings
         # Even from the middle of its cell, some integer changes in one sample of ten, and once a generation.
-        chance = max(0.1, 1 / popsize) / self.integer.sum()
+        # With no continuous variable for that to disturb, it is one sample of two.
+        chance = max(0.5 if self.integer.all() else 0.1, 1 / popsize) / self.integer.sum()
         return self.integer * (-0.5 / ndtri(chance / 2)), ceilings
 
 
 @jit
-def decode(space: Space, points: np.ndarray) -> int:
-    """Turn rows that start with n search coordinates into the user's points, in place."""
+def decode(space: Space, points: np.ndarray, stds: np.ndarray) -> int:
+    """Turn rows that start with n search coordinates into the user's points, in place.
+
+    In the first row, what lands within a few `stds` of a turn goes onto the bound itself, so that an
+    optimum there is hit exactly and early. Doing so in every row would make a plateau.
+    """
     for k in range(space.n - 1, -1, -1):  # backwards, since fixed variables push the others to the right
         i, low, high, margin = space.searched[k], space.low_turn[k], space.high_turn[k], space.margin[k]
         lower, upper, integer = space.lower[i], space.upper[i], space.integer[k]
         for row in range(points.shape[0]):
-            x = points[row, k]
+            x, flat = points[row, k], 0.0 if row else _SNAP * stds[k]
             if x < low or x > high:
                 beyond, span = max(low - x, x - high), high - low
                 if beyond > span:
                     beyond = abs(beyond - 2 * span * np.rint(beyond / (2 * span)))
                 x = low + beyond if x < low else high - beyond
             if x - low < 2 * margin:
-                x = lower + (x - low) * ((x - low) / (4 * margin))
+                x = lower + (x - low > flat) * (x - low) * ((x - low) / (4 * margin))
             elif high - x < 2 * margin:
-                x = upper - (high - x) * ((high - x) / (4 * margin))
+                x = upper - (high - x > flat) * (high - x) * ((high - x) / (4 * margin))
             points[row, i] = min(max(np.rint(x) if integer else x, lower), upper)
     if space.n < space.width:
         for i in range(space.width):
@@ -152,7 +160,7 @@ def _read_start(x0: Any) -> np.ndarray:
     start = np.atleast_1d(numbers(x0, "x0"))
     if start.ndim != 1 or not start.size:
         raise ValueError(f"x0 must be a vector of one or more variables, not of shape {start.shape}")
-    if not np.isfinite(start).all():
+    if np.count_nonzero(np.isfinite(start)) < start.size:
         i = np.isfinite(start).argmin()
         raise ValueError(f"x0 must be finite, but variable {i} is {start[i]}")
     return start
@@ -160,7 +168,7 @@ def _read_start(x0: Any) -> np.ndarray:
 
 def _read_stds(sigma0: Any, start: np.ndarray, spans: Any = math.inf) -> Any:
     if sigma0 is None:
-        return np.where(spans < np.inf, 0.2 * spans, 0.3 * np.maximum(abs(start), 1))
+        return np.where(spans < np.inf, 0.15 * spans, 0.3 * np.maximum(abs(start), 1))
     if type(sigma0) is float and 0 < sigma0 < math.inf:
         return sigma0
     stds = _per_variable(sigma0, start.size, "sigma0")
@@ -211,7 +219,7 @@ def _restricted_space(x0: Any, sigma0: Any, bounds: Any, integrality: Any) -> Sp
     stds = np.minimum(_read_stds(sigma0, start, spans), spans / 3)
     margin = np.where(integer, 0, np.minimum(spans / 20, stds / 4))
     reach = margin + integer / 2  # the outermost integers get cells as wide as the others
-    space = Space(n=searched.size, width=width)
+    space = Space(n=searched.size, width=width, is_single_point=int(np.array_equal(lower, upper)))
     space.assign({"lower": lower, "upper": upper, "start": start, "searched": searched})
     columns = {
         "initial_stds": stds,

@@ -24,13 +24,14 @@ class Tolerances(NamedTuple):
     tolfunrel: float = 0.0  # the generation's range is below this share of the median's descent
     tolfundigits: float = 1e-12  # the recent range is below this share of both the value and the descent
     tolrival: float = 1e-4  # the recent range is below this share of the gap to an earlier run's best
-    tolflatfitness: float = 40  # generations in a row of equal values
+    tolflatfitness: float = 80  # generations in a row of equal values
     tolstagnation: float | None = None  # generations with no better best or median; 100 + 100 n^1.5 / popsize
     tolconditioncov: float = 1e14  # the condition number of the correlations
     tolfacupx: float = 1e30  # a standard deviation has grown by this factor
     tolupsigma: float = math.inf  # sigma has grown by this factor more than the largest scale
 
 
+_DEFAULTS = Tolerances()
 REASONS = {
     "tolx": "the steps have become negligible",
     "tolfun": "the values have stopped changing",
@@ -67,12 +68,14 @@ _ROUNDING = 1e-15
 
 def read_tolerances(given: Mapping[str, Any] | None) -> Tolerances:
     """The defaults with the user's replacements, checked."""
-    for name, value in (given or {}).items():
+    if not given:
+        return _DEFAULTS
+    for name, value in given.items():
         if name not in Tolerances._fields:
             raise ValueError(f"unknown tolerance {name!r}: the names are {', '.join(Tolerances._fields)}")
         if not (isinstance(value, Real) and float(value) >= 0):
             raise ValueError(f"the tolerance {name} must be a number of at least 0, not {value!r}")
-    return Tolerances(**{name: float(value) for name, value in (given or {}).items()})
+    return Tolerances(**{name: float(value) for name, value in given.items()})
 
 
 def set_tolerances(run: Run, tolerances: Tolerances) -> None:
@@ -89,42 +92,58 @@ def reasons(run: Run) -> list[str]:
 
 
 @helper
-def judge_values(run: Run) -> int:
-    """Remember the ranked generation's values, and return the bits of the tests on values that it meets."""
+def remember(run: Run) -> None:
+    """Take note of the ranked generation's values, before the mean moves."""
     values, order, recent = run.values, run.order, run.recent_best
     best, median, worst = values[order[0]], values[order[run.popsize // 2]], values[order[run.popsize - 1]]
-    if best < run.best or median < run.best_median:
-        run.last_progress = run.generation
-    run.best, run.best_median = min(best, run.best), min(median, run.best_median)
+    if run.drifting:
+        run.best, run.flat_since_best = best, 0
+    else:
+        if best < run.best or median < run.best_median:
+            run.last_progress = run.generation
+        run.flat_since_best += best == worst
+        if best < run.best:
+            run.best, run.flat_since_best = best, 0
+            position, mean, stds, step = run.best_position, run.mean, run.sampled_stds, run.steps[order[0]]
+            for i in range(run.n):
+                position[i] = mean[i] + stds[i] * step[i]
+    run.best_median = min(median, run.best_median)
     if run.first_median == math.inf:
         run.first_median = median
     run.varied |= best < worst
     run.flat_generations = 0 if best < worst else run.flat_generations + 1
-    recent[(run.generation - 1) % run.window] = best
-    low = high = best
+    recent[(run.generation - 1) % run.window] = low = high = best
     for i in range(min(run.generation, run.window)):
         low, high = min(low, recent[i]), max(high, recent[i])
-    run.recent_range = spread = high - low
-
-    descent = run.first_median - run.best_median
-    stop = _FUN * (max(spread, worst - best) < run.tolfun)
-    stop |= _FUNHIST * ((spread < run.tolfunhist) & (run.generation > 9))
-    stop |= _FUNREL * ((worst - best < run.tolfunrel * descent) & (descent < math.inf))
-    stop |= _FLAT * (run.flat_generations > run.tolflatfitness)
-    idle = run.generation - run.last_progress
-    stop |= _STAGNATION * ((idle > run.tolstagnation) & (5 * idle > run.generation))
-    if run.generation >= run.window and run.varied and median < math.inf:
-        # The median stands for the generation, since integer variables always send a few samples astray.
-        spread = max(spread, median - best)
-        resolution = max(run.tolfundigits * min(abs(best), descent), _ROUNDING * abs(best))
-        stop |= _FUN * ((spread <= resolution) & (run.tolfundigits > 0))
-        stop |= _RIVAL * (spread < run.tolrival * (best - run.rival))
-    return stop | _MAXITER * (run.generation >= run.maxiter)
+    run.recent_range = high - low
 
 
 @helper
-def judge_distribution(run: Run) -> int:
-    """The bits of the tests on the distribution that it meets."""
+def judge(run: Run) -> int:
+    """The bits of the tests that the run meets after its update."""
+    values, order, spread = run.values, run.order, run.recent_range
+    best, median, worst = values[order[0]], values[order[run.popsize // 2]], values[order[run.popsize - 1]]
+    descent, idle = run.first_median - run.best_median, run.generation - run.last_progress
+    stop = _judge_distribution(run)
+    stop |= _FUN * (max(spread, worst - best) < run.tolfun)
+    stop |= _FUNHIST * ((spread < run.tolfunhist) & (run.generation > 9))
+    stop |= _FUNREL * ((worst - best < run.tolfunrel * descent) & (descent < math.inf))
+    stop |= _FLAT * (run.flat_generations > run.tolflatfitness)
+    stop |= _STAGNATION * ((idle > run.tolstagnation) & (5 * idle > run.generation))
+    if (run.generation >= run.window or stop) and run.varied and median < math.inf:
+        # The median stands for the generation, since integer variables always send a few samples astray.
+        spread = max(spread, median - best)
+        settled = spread <= max(run.tolfundigits * min(abs(best), descent), _ROUNDING * abs(best))
+        # A variable or direction that the objective ignores spoils the distribution of a run that is done.
+        settled |= ((stop & (_CONDITION | _FACUPX)) != 0) & (median - best < run.tolfundigits * descent)
+        settled |= run.flat_since_best > run.flat_patience  # widening keeps leading back to one plateau
+        stop |= _FUN * (settled & (run.tolfundigits > 0))
+        stop |= _RIVAL * (spread < run.tolrival * (best - run.rival))
+    return stop & ~(CONVERGED * run.unfinished) | _MAXITER * (run.generation >= run.maxiter)
+
+
+@helper
+def _judge_distribution(run: Run) -> int:
     sigma, mean, scales, initial, floors = run.sigma, run.mean, run.scales, run.initial_stds, run.min_stds
     tolx, tolxrel, growth = run.tolx, run.tolxrel, run.tolfacupx
     thinness = 0.1 / math.sqrt(run.condition)
@@ -139,6 +158,6 @@ def judge_distribution(run: Run) -> int:
         grown += not std <= min(growth * initial[i], 1e150)
         keeping_up += scales[i] >= creep
     stop = _X * (large == 0) | _COORD * (effective == 0) | _AXIS * (thick == 0)
-    stop *= (continuous > 0) & (run.varied != 0)
+    stop *= (continuous > 0) & (run.varied != 0) & (grown == 0)
     stop |= _FACUPX * (grown > 0) | _UPSIGMA * (keeping_up == 0)
     return stop | _CONDITION * (run.condition > run.tolconditioncov)

@@ -4,6 +4,7 @@ Compiled code receives a `Struct` as a single pointer. A named tuple of the same
 microseconds a call, which is more than a whole generation takes in ten variables.
 """
 
+import ctypes
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -75,15 +76,27 @@ class Struct:
         cls._numba_type_ = StructType(cls)
 
     def __init__(self, **extents: int) -> None:
-        header, self._places, words = _layout(type(self), **extents)
+        self._allocate(*_layout(type(self), **extents))
+
+    def _allocate(self, header: np.ndarray, places: dict[str, Any], words: int) -> None:
         memory = np.zeros(words + _LINE, np.int64)
-        start = memory.ctypes.data
+        start = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
         # Vector loops may peel by alignment, so a fixed alignment also keeps sums reproducible.
         padding = -start // 8 % _LINE
-        self._buffer, self._address = memory[padding:], start + 8 * padding
+        self._buffer = memory[padding : padding + words]
+        self._address, self._places = start + 8 * padding, places
         self._buffer[: len(header)] = header
         integers = self._buffer.data
         self._words: Any = integers, integers.cast("B").cast("d")
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin._allocate(self._buffer, self._places, len(self._buffer))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A struct holds its own address, so copying its attributes would alias the original's memory.
+        return self.from_state, (self.state(),)
 
     def assign(self, values: Mapping[str, Any]) -> None:
         """Copy numbers and arrays into the fields of the same names."""

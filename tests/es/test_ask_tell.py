@@ -1,0 +1,126 @@
+import pickle
+import pickletools
+
+import numpy as np
+import pytest
+
+from fastevo import CMAES, minimize
+
+START = np.full(5, 2.0)
+
+
+def sphere(X):
+    return (np.asarray(X) ** 2).sum(axis=-1)
+
+
+def finish(optimiser, choose=lambda X: X, count=None):
+    while not optimiser.stop():
+        X = choose(optimiser.ask(count))
+        optimiser.tell(X, sphere(X))
+    return optimiser.result
+
+
+def test_it_makes_the_same_run_as_minimize():
+    options = {"bounds": [(0.5, 4)] * 5, "rng": 3}
+    result, expected = finish(CMAES(START, 1.0, **options)), minimize(sphere, START, 1.0, **options)
+    assert result.success and result.nfev == expected.nfev and np.array_equal(result.mean, expected.mean)
+
+
+@pytest.mark.parametrize("model", ["full", "separable", "limited"])
+@pytest.mark.parametrize("between", [False, True])
+def test_a_pickle_resumes_bit_for_bit(model, between):
+    original = CMAES(
+        np.ones(60), 1.0, bounds=[(-1, 3)] * 60, integrality=np.arange(60) < 2, model=model, rng=0
+    )
+    resumed = pickle.loads(pickle.dumps(original))
+    for _ in range(25):
+        X = original.ask()
+        assert np.array_equal(X, resumed.ask())
+        resumed = pickle.loads(pickle.dumps(resumed)) if between else resumed
+        for optimiser in (original, resumed):
+            optimiser.tell(X, sphere(X))
+        resumed = resumed if between else pickle.loads(pickle.dumps(resumed))
+    assert np.array_equal(original.result.stds, resumed.result.stds)
+
+
+def test_a_pickle_names_only_the_public_class():
+    texts = [text for _, text, _ in pickletools.genops(pickle.dumps(CMAES(START))) if isinstance(text, str)]
+    assert [text for text in texts if "fastevo" in text] == ["fastevo"]
+
+
+@pytest.mark.parametrize("popsize", [8, 49])
+@pytest.mark.parametrize("choose", [lambda X: X[::-1], np.ndarray.tolist, np.asfortranarray])
+def test_order_and_container_do_not_matter(choose, popsize):
+    result, expected = (finish(CMAES(START, 1.0, popsize=popsize, rng=0), c) for c in (choose, lambda X: X))
+    assert result.nfev == expected.nfev
+    np.testing.assert_allclose(result.mean, expected.mean, atol=1e-13)
+
+
+@pytest.mark.parametrize("count", [1, 3, 5, 7, 9, 30])
+@pytest.mark.parametrize("bounds", [None, [(-1, 3)] * 5])
+def test_any_count_converges(count, bounds):
+    result = finish(CMAES(START, 1.0, bounds=bounds, target=1e-10, rng=0), count=count)
+    assert result.fun <= 1e-10 and result.nfev % count == 0 and result.nit < 400
+
+
+def test_rounded_points_converge():
+    assert finish(CMAES(START, 1.0, target=1e-10, rng=0), lambda X: X.astype(np.float32)).fun <= 1e-10
+
+
+@pytest.mark.parametrize("value", [-1.0, 1e30])
+def test_a_distant_point_is_clipped_whether_best_or_worst(value):
+    optimiser = CMAES(START, 1.0, rng=0)
+    X = optimiser.ask()
+    values = sphere(X)
+    X[0], values[0] = 1e200, value
+    optimiser.tell(X, values)
+    assert abs(optimiser.mean - START).max() < 3 and np.linalg.cond(optimiser.result.cov) < 5
+    assert optimiser.result.fun == values.min()
+
+
+def test_injected_points_are_asked_and_help():
+    optimiser = CMAES(START, 1.0, bounds=[(-3, 3)] * 5, rng=0)
+    optimiser.inject([np.zeros(5), np.full(5, 3)])
+    X = optimiser.ask()
+    assert X[:2].tolist() == [[0] * 5, [3] * 5] and len(X) == optimiser.popsize
+    optimiser.tell(X, sphere(X))
+    assert optimiser.result.fun == 0 and sphere(optimiser.mean) < sphere(START) / 2
+    assert optimiser.ask()[0].any()
+
+
+def test_injecting_the_same_bad_point_forever_does_no_harm():
+    optimiser = CMAES(START, 1.0, target=1e-10, rng=0)
+    while not optimiser.stop():
+        optimiser.inject(START)
+        X = optimiser.ask()
+        optimiser.tell(X, sphere(X))
+    assert optimiser.stop() == ["ftarget"] and optimiser.result.nfev < 1500
+
+
+def test_an_initial_covariance_is_used():
+    cov = np.array([[9.0, 2.9], [2.9, 1.0]])
+    np.testing.assert_allclose(CMAES([0, 0], 2.0, cov=cov).result.cov, 4 * cov)
+
+
+@pytest.mark.parametrize("cov", [np.eye(3), [[1, 2], [2, 1]], [[1, 0.5], [0, 1]], [[np.nan, 0], [0, 1]]])
+def test_a_bad_covariance_is_refused(cov):
+    with pytest.raises(ValueError, match="cov must"):
+        CMAES([0, 0], cov=cov)
+
+
+def test_a_refused_tell_loses_nothing():
+    optimiser, twin = (CMAES(START, 1.0, bounds=[(0, 4)] * 5, rng=0) for _ in range(2))
+    X, _ = optimiser.ask(), twin.ask()
+    values = sphere(X)
+    for arguments, cause in [
+        ((X, values[1:]), "one value"),
+        ((X[:, 1:], values), "5 columns"),
+        ((X + 9, values), "within the bounds"),
+        ((X * np.nan, values), "finite"),
+        ((X, [None] * len(X)), "real number"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            optimiser.tell(*arguments)
+    for each in (optimiser, twin):
+        each.tell(X, values)
+    assert np.array_equal(optimiser.ask(), twin.ask()) and optimiser.result.nfev == len(X)

@@ -1,0 +1,102 @@
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fastevo import minimize
+
+OPTIONS = {"x0": np.ones(3), "sigma0": 1.0, "args": (0.5,), "max_evals": 150, "rng": 0}
+
+
+def make_objective():
+    return lambda x, centre: ((x - centre) ** 2).sum(axis=-1)
+
+
+def assert_same_as_serial(result):
+    expected = minimize(make_objective(), **OPTIONS)
+    assert (result.nfev, result.fun) == (expected.nfev, expected.fun)
+    assert np.array_equal(result.mean, expected.mean)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("workers", [1, 2, map, "executor"])
+def test_the_result_is_the_same_for_any_workers(workers, batched):
+    with ThreadPoolExecutor(2) as executor:
+        workers = executor if workers == "executor" else workers
+        assert_same_as_serial(minimize(make_objective(), workers=workers, batched=batched, **OPTIONS))
+
+
+def test_a_count_of_workers_means_other_processes():
+    parent = os.getpid()
+    assert minimize(lambda x: float(os.getpid() == parent), [0], workers=2, max_evals=4).fun == 0
+
+
+def test_a_dask_cluster_survives_a_killed_worker(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    objective, marker = make_objective(), tmp_path / "killed"
+
+    def dying_once(x, centre):
+        if objective(x, centre) < 0.3 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return objective(x, centre)
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(tmp_path)}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        cluster.get_client() as client,
+    ):
+        assert_same_as_serial(minimize(dying_once, workers=client.get_executor(), **OPTIONS))
+    assert marker.exists()
+
+
+@pytest.mark.parametrize("way", [{}, {"batched": True}, {"workers": map}, {"timeout": 100}])
+def test_an_objective_may_keep_and_change_its_argument(way):
+    kept = []
+
+    def greedy(x, centre):
+        value = make_objective()(x, centre)
+        x[...] = len(kept)
+        kept.append(x)
+        return value
+
+    assert_same_as_serial(minimize(greedy, **OPTIONS, **way))
+    assert all((x == number).all() for number, x in enumerate(kept))
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, StopIteration])
+@pytest.mark.parametrize("way", [{}, {"batched": True}, {"timeout": 100}])
+def test_an_exception_propagates(way, error):
+    def failing(x):
+        raise error
+
+    with pytest.raises(error):
+        minimize(failing, [0], **way)
+
+
+def test_an_exception_propagates_from_another_process_and_leaves_no_thread():
+    before = threading.active_count()
+    with pytest.raises(ZeroDivisionError):
+        minimize(lambda x: 1 // 0, [0], workers=2)
+    assert threading.active_count() <= before + 1
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda f: [f], lambda f: np.array([[f]]), np.float32, lambda f: [f] if f > 1 else f]
+)
+def test_a_value_may_come_in_any_wrapping(wrap):
+    assert minimize(lambda x: wrap(x @ x), [1, 1], 1.0, rng=0).fun < 1e-12
+
+
+@pytest.mark.parametrize("fun", [lambda x: None, lambda x: x, lambda x: 1j, lambda x: "low"])
+def test_a_result_that_is_no_number_is_an_error(fun):
+    with pytest.raises(ValueError, match="for each"):
+        minimize(fun, [1, 1])
+
+
+def test_a_timeout_cuts_a_generation_short():
+    result = minimize(lambda x: time.sleep(0.02) or x @ x, [1, 1], popsize=500, timeout=0.1)
+    assert result.stop == ["timeout"] and 1 <= result.nfev < 10
