@@ -51,6 +51,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=single_threaded_blas.renew_lock)
 
 
+@cache
+def _allowed_cores() -> int:
+    return import_module("joblib").cpu_count()
+
+
+def usable_threads(n_jobs: int | None) -> int:
+    """Read `n_jobs` as joblib does, except that None is every core that an outer parallel loop leaves free."""
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    # joblib tells its worker processes their share through these variables; its threads get no such word.
+    limits = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")]
+    shares = [int(limit) for limit in limits if limit.isdigit()]
+    if not shares and import_module("joblib").parallel.get_active_backend()[0].nesting_level:
+        return 1
+    return max(min([_allowed_cores(), *shares]) + 1 + (n_jobs or -1), 1)
+
+
 @contextmanager
 def thread_team(threads: int) -> Iterator[Callable[[Callable[[int], object]], None]]:
     """Yield `run(task)`, which calls `task(0)` to `task(threads - 1)` side by side and waits for all.

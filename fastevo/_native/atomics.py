@@ -1,0 +1,106 @@
+"""What compiled code needs to work beside other threads: atomic counters, a clock and Ctrl-C."""
+
+import ctypes
+import sys
+from typing import Any
+
+import llvmlite.binding
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+_INT64 = ir.IntType(64)
+
+# The interpreter's own clock is the one that exists on every system and needs no GIL.
+_CLOCK_FILLS_ARGUMENT = sys.version_info >= (3, 13)
+_clock = getattr(
+    ctypes.pythonapi, "PyTime_PerfCounterRaw" if _CLOCK_FILLS_ARGUMENT else "_PyTime_GetPerfCounter"
+)
+llvmlite.binding.add_symbol("fastevo_clock", ctypes.cast(_clock, ctypes.c_void_p).value)
+
+
+@intrinsic
+def perf_counter(_: Any) -> Any:
+    """`time.perf_counter()` for compiled code."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        slot = cgutils.alloca_once(builder, _INT64)
+        kind = (
+            ir.FunctionType(ir.IntType(32), [slot.type])
+            if _CLOCK_FILLS_ARGUMENT
+            else ir.FunctionType(_INT64, [])
+        )
+        clock = cgutils.get_or_insert_function(builder.module, kind, "fastevo_clock")
+        if _CLOCK_FILLS_ARGUMENT:
+            builder.call(clock, [slot])
+        else:
+            builder.store(builder.call(clock, []), slot)
+        return builder.fmul(builder.sitofp(builder.load(slot), ir.DoubleType()), ir.DoubleType()(1e-9))
+
+    return types.float64(), emit
+
+
+@intrinsic
+def check_signals(_: Any) -> Any:
+    """Run Python's signal handlers, and raise what they raise. This takes the GIL, so call it rarely."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        python = context.get_python_api(builder)
+        check = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(ir.IntType(32), []), "PyErr_CheckSignals"
+        )
+        gil = python.gil_ensure()
+        failed = builder.call(check, [])
+        python.gil_release(gil)
+        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, failed)):
+            context.call_conv.return_exc(builder)
+
+    return types.none(), emit
+
+
+class AbandonedError(Exception):
+    """A thread left its work, because another one failed or was interrupted."""
+
+
+@intrinsic
+def abandon(_: Any) -> Any:
+    return types.none(), lambda context, builder, *_: _raise_abandoned(context, builder)
+
+
+def _raise_abandoned(context: Any, builder: Any) -> None:
+    with builder.if_then(
+        cgutils.true_bit
+    ):  # A return must end its block, and Numba goes on writing to this one.
+        context.call_conv.return_user_exc(builder, AbandonedError)
+
+
+def _counter(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.gep(context.make_array(signature.args[0])(context, builder, values[0]).data, [values[1]])
+
+
+@intrinsic
+def atomic_read(_: Any, counters: Any, index: Any) -> Any:
+    """Read one of an int64 array's elements, and see all that was written before it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_counter(context, builder, signature, values), "acquire", 8)
+
+    return types.int64(counters, types.intp), emit
+
+
+def _updater(operation: str) -> Any:
+    @intrinsic
+    def update(_: Any, counters: Any, index: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.atomic_rmw(
+                operation, _counter(context, builder, signature, values), values[2], "acq_rel"
+            )
+
+        return types.int64(counters, types.intp, types.int64), emit
+
+    return update
+
+
+# Both return the value from before.
+atomic_add = _updater("add")
+atomic_swap = _updater("xchg")

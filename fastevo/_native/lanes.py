@@ -1,0 +1,303 @@
+"""`Lanes`: a short vector of floats that compiled code keeps in registers.
+
+These are LLVM's generic vectors, which it maps to whatever the processor has. Writing them out holds a whole
+tile of sums in registers, leaves no remainder loops, and lets one source serve float32 and float64: lanes take
+their width from the array that they are loaded from, and a scalar beside them is cast to it.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+
+def _vector_bytes() -> tuple[int, int]:
+    """The size of one register, and of a panel row: four of those rows must leave registers to spare."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = llvmlite.binding.get_host_cpu_features().flatten()
+    if "+avx512f" in features:
+        return 64, 256
+    return (32, 64) if "+avx" in features else (16, 64)
+
+
+REGISTER_BYTES, PANEL_BYTES = _vector_bytes()
+SQUARE = 8  # `load_columns` transposes this many rows and columns.
+TAG_LIMIT = 4096  # `tagged` can mark this many positions.
+_INT32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any, size_in_bytes: int) -> None:
+        self.dtype, self.count = dtype, size_in_bytes * 8 // dtype.bitwidth
+        super().__init__(f"Lanes({dtype}, {self.count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _spread(builder: Any, scalar: Any, count: int) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _INT32(0))
+    return builder.shuffle_vector(single, single, ir.Constant(ir.VectorType(_INT32, count), None))
+
+
+def _filled(vector_type: Any, value: float) -> Any:
+    return ir.Constant(vector_type, [value] * vector_type.count)
+
+
+def _bits(vector_type: Any) -> Any:
+    return ir.VectorType(ir.IntType(32 if vector_type.element == ir.FloatType() else 64), vector_type.count)
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _smaller(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
+def _elementwise(function: Callable[..., Any], emit: Callable[..., Any]) -> None:
+    """Give `function` a meaning for lanes, with lanes or a scalar as the other operand."""
+
+    @type_callable(function)
+    def result_type(_: Any) -> Callable[..., Any]:
+        return lambda left, right: next((side for side in (left, right) if isinstance(side, Lanes)), None)
+
+    @lower_builtin(function, Lanes, Lanes)
+    @lower_builtin(function, Lanes, types.Number)
+    @lower_builtin(function, types.Number, Lanes)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = signature.return_type
+        operands = [
+            value
+            if kind == lanes
+            else _spread(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
+            for value, kind in zip(values, signature.args, strict=True)
+        ]
+        return emit(builder, *operands)
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    # Fusing a multiply with an add is the only liberty allowed, so sums keep their order.
+    return lambda builder, left, right: getattr(builder, instruction)(left, right, flags=["contract"])
+
+
+def maximum(left: Any, right: Any) -> Any:
+    """The larger value in each lane."""
+    raise NotImplementedError("only compiled code has lanes")
+
+
+def minimum(left: Any, right: Any) -> Any:
+    """The smaller value in each lane."""
+    raise NotImplementedError("only compiled code has lanes")
+
+
+_add, _subtract, _multiply = _arithmetic("fadd"), _arithmetic("fsub"), _arithmetic("fmul")
+_elementwise(operator.add, _add)
+_elementwise(operator.sub, _subtract)
+_elementwise(operator.mul, _multiply)
+_elementwise(operator.truediv, _arithmetic("fdiv"))
+_elementwise(maximum, _larger)
+_elementwise(minimum, _smaller)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, count: int) -> Any:
+    """A pointer to `count` elements of a contiguous array, from a flat offset."""
+    fields = context.make_array(array_type)(context, builder, array)
+    if numba.config.BOUNDSCHECK:
+        for index in (offset, builder.add(offset, offset.type(count - 1))):
+            cgutils.do_boundscheck(context, builder, index, fields.nitems)
+    vector = ir.VectorType(context.get_value_type(array_type.dtype), count)
+    return builder.bitcast(builder.gep(fields.data, [offset]), vector.as_pointer())
+
+
+def _loader(size_in_bytes: int) -> Any:
+    @intrinsic
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        lanes = Lanes(array.dtype, size_in_bytes)
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.load(_address(context, builder, array, values[0], values[1], lanes.count), align=4)
+
+        return lanes(array, types.intp), emit
+
+    return load
+
+
+load = _loader(REGISTER_BYTES)
+load_panel = _loader(PANEL_BYTES)
+
+
+@intrinsic
+def load_columns(_: Any, array: Any, starts: Any, first: Any, count: Any) -> Any:
+    """Transpose a square of a flat float64 array: lane r of result c is `array[starts[r] + first + c]`.
+
+    `starts` holds SQUARE offsets. Only `count` columns are read; any others are zero.
+    """
+    columns = types.UniTuple(Lanes(types.float64, 8 * SQUARE), SQUARE)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(ir.DoubleType(), SQUARE)
+        positions = ir.Constant(_bits(vector), [*range(SQUARE)])
+        wanted = builder.icmp_signed("<", positions, _spread(builder, values[3], SQUARE))
+        kind = ir.FunctionType(vector, [vector.as_pointer(), _INT32, wanted.type, vector])
+        masked_load = cgutils.get_or_insert_function(
+            builder.module, kind, f"llvm.masked.load.v{SQUARE}f64.p0"
+        )
+        offsets = builder.load(
+            _address(context, builder, starts, values[1], values[2].type(0), SQUARE), align=8
+        )
+        rows = []
+        for row in range(SQUARE):
+            offset = builder.add(builder.extract_element(offsets, _INT32(row)), values[2])
+            address = builder.bitcast(_address(context, builder, array, values[0], offset, 1), kind.args[0])
+            rows.append(builder.call(masked_load, [address, _INT32(8), wanted, _filled(vector, 0.0)]))
+        # Interleaving the upper half of the rows with the lower, three times over, transposes eight.
+        halves = [[k // 2 + k % 2 * SQUARE + shift for k in range(SQUARE)] for shift in (0, SQUARE // 2)]
+        for _ in range(3):
+            rows = [
+                builder.shuffle_vector(upper, lower, ir.Constant(ir.VectorType(_INT32, SQUARE), half))
+                for upper, lower in zip(rows, rows[SQUARE // 2 :], strict=False)
+                for half in halves
+            ]
+        return context.make_tuple(builder, columns, rows)
+
+    return columns(array, starts, types.int64, types.int64), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Write lanes to a stretch of an array, rounding them if that is narrower."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, values[0], values[1], lanes.count)
+        stored = ir.VectorType(context.get_value_type(array.dtype), lanes.count)
+        builder.store(builder.fptrunc(values[2], stored), address, align=4)
+
+    return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def add_to(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Add lanes of either width to a stretch of a float64 array."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, values[0], values[1], lanes.count)
+        held = builder.load(address, align=4)
+        builder.store(_add(builder, held, builder.fpext(values[2], held.type)), address, align=4)
+
+    return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching an element into the processor's cache. Any offset is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), _INT32(0), _INT32(2), _INT32(1)])
+
+    return types.none(array, types.intp), emit
+
+
+@intrinsic
+def full_like(_: Any, lanes: Any, value: Any) -> Any:
+    return lanes(lanes, lanes.dtype), lambda _, builder, __, values: _spread(builder, values[1], lanes.count)
+
+
+@intrinsic
+def width(_: Any, lanes: Any) -> Any:
+    """The number of lanes, as a constant."""
+    return types.intp(lanes), lambda context, *_: context.get_constant(types.intp, lanes.count)
+
+
+def _reducer(pick: Callable[..., Any]) -> Any:
+    @intrinsic
+    def reduce(_: Any, lanes: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            vector = values[0]
+            while half := vector.type.count // 2:
+                masks = (ir.Constant(ir.VectorType(_INT32, half), [*range(k, k + half)]) for k in (0, half))
+                vector = pick(builder, *(builder.shuffle_vector(vector, vector, mask) for mask in masks))
+            return builder.extract_element(vector, _INT32(0))
+
+        return lanes.dtype(lanes), emit
+
+    return reduce
+
+
+largest = _reducer(_larger)
+smallest = _reducer(_smaller)
+
+
+@intrinsic
+def tagged(_: Any, lanes: Any, offset: Any) -> Any:
+    """Overwrite each lane's lowest bits with its position, so that a plain maximum also finds the place."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = _bits(values[0].type)
+        start = _spread(builder, builder.trunc(values[1], bits.element), lanes.count)
+        positions = builder.add(start, ir.Constant(bits, [*range(lanes.count)]))
+        kept = builder.and_(builder.bitcast(values[0], bits), _filled(bits, -TAG_LIMIT))
+        return builder.bitcast(builder.or_(kept, positions), values[0].type)
+
+    return lanes(lanes, types.int64), emit
+
+
+@intrinsic
+def tag_of(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(value.bitwidth))
+        return builder.zext(builder.and_(bits, bits.type(TAG_LIMIT - 1)), ir.IntType(64))
+
+    return types.int64(value), emit
+
+
+def _exp2_coefficients(bitwidth: int) -> list[float]:
+    """A polynomial for 2**r on [-1/2, 1/2] that is exactly 1 at 0, highest power first."""
+    if bitwidth == 64:
+        return [math.log(2) ** power / math.factorial(power) for power in range(12, -1, -1)]
+    nodes = np.polynomial.chebyshev.chebpts1(16) / 2
+    return [*np.polyfit(nodes, np.expm1(nodes * math.log(2)) / nodes, 4, w=np.abs(nodes)).tolist(), 1.0]
+
+
+@intrinsic
+def exp2(_: Any, lanes: Any) -> Any:
+    """2**x for x up to 100, within three units in the last place. It levels off before turning subnormal."""
+    fraction_bits, lowest = (23, -80.0) if lanes.dtype.bitwidth == 32 else (52, -900.0)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, bits = values[0].type, _bits(values[0].type)
+        exponent = _larger(builder, _filled(vector, lowest), values[0])
+        # Adding this constant rounds to a whole number and leaves it in the lowest bits.
+        shift = _filled(vector, 1.5 * 2.0**fraction_bits)
+        whole = _add(builder, exponent, shift)
+        remainder = _subtract(builder, exponent, _subtract(builder, whole, shift))
+        power, *coefficients = (_filled(vector, c) for c in _exp2_coefficients(lanes.dtype.bitwidth))
+        for coefficient in coefficients:
+            power = _add(builder, _multiply(builder, power, remainder), coefficient)
+        scale = builder.shl(builder.bitcast(whole, bits), _filled(bits, fraction_bits))
+        return builder.bitcast(builder.add(builder.bitcast(power, bits), scale), vector)
+
+    return lanes(lanes), emit
+
+
+def aligned_empty(size: int) -> np.ndarray:
+    """`size` float64 values that start on a cache line, where loading lanes is fastest."""
+    memory = np.empty(size + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + size]

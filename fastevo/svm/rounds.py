@@ -1,0 +1,127 @@
+"""One round: choose a working set, store its kernel matrix, run SMO on it, and update the gradient."""
+
+import numpy as np
+
+from fastevo._native.bare import bare_helper
+from fastevo.svm import jobs
+from fastevo.svm.desk import (
+    EPSILON_32,
+    EPSILON_64,
+    KERNEL_VALUES,
+    SELECTION,
+    SMO_STEPS,
+    Desk,
+    charge,
+    run_job,
+)
+from fastevo.svm.gradient import fill_cache, update_gradient
+from fastevo.svm.jobs import Bench, row_stride
+from fastevo.svm.selection import CAN_FALL, CAN_RISE, CHOSEN, FREE, GROUP_SHIFT, add_violators, set_alpha
+from fastevo.svm.smo import run_smo
+
+MAX_BLOCK = 1024
+_BLOCK_REDUCTION = 0.2  # A working set is solved until its gap is this share of the active variables'.
+
+
+@bare_helper
+def _choose(desk: Desk, active: np.ndarray) -> int:
+    """Fill in the working set and return its size.
+
+    A small set wastes few kernel values, and a large one spreads the cost of a pass over the active variables. It
+    grows with the free variables, since those have to settle together.
+    """
+    ledger, variables, chosen = desk.ledger[0], desk.variables, desk.chosen
+    free = variables.extents[0].free + (variables.extents[1].free if ledger.groups == 2 else 0)
+    base = min(max(int(3.5 * np.sqrt(len(active))), 32), 512)
+    size = min(base + 3 * free // 2, ledger.max_block)
+    if len(active) <= min(3 * size // 2, ledger.max_block):
+        for k in range(len(active)):
+            chosen[k] = active[k]
+        return len(active)
+    # The newest free variables of the last round stay: they are the ones that the others push against.
+    kept = 0
+    for k in range(ledger.block_size):
+        chosen[kept] = chosen[k]
+        kept += variables.status[chosen[k]] & FREE == FREE
+    count = min(kept, size * 3 // 4 if ledger.caching else size // 2)
+    for k in range(count):
+        chosen[k] = chosen[kept - count + k]
+        variables.status[chosen[k]] |= CHOSEN
+    if ledger.caching:  # Each newcomer costs a whole row, whether or not it changes.
+        size = min(size, count + base // 2 + free // 4)
+    for side in range(2 * ledger.groups):
+        status = (CAN_FALL if side & 1 else CAN_RISE) | side >> 1 << GROUP_SHIFT
+        wanted = (size - count) // (2 * ledger.groups - side)
+        count = add_violators(variables, active, status, wanted, ledger.spread, chosen, count)
+    return count
+
+
+@bare_helper
+def _load(bench: Bench, desk: Desk, chosen: np.ndarray) -> None:
+    """Copy the working set's variables, and store its kernel matrix."""
+    ledger, variables, board = desk.ledger[0], desk.variables, bench.board
+    for k in range(len(chosen)):
+        member, detail, row = desk.members[k], variables.details[chosen[k]], variables.rows[chosen[k]]
+        member.alpha = desk.chosen_saved[k] = detail.alpha
+        member.low, member.high = detail.low, detail.high
+        member.group = variables.status[chosen[k]] >> GROUP_SHIFT & 1
+        # Only differences matter, and near zero float32 keeps them best.
+        member.gradient = variables.gradient[chosen[k]] - variables.extents[member.group].level
+        board.sources[ledger.leader, k] = desk.slots[detail.place] if ledger.caching else row
+        board.targets[ledger.leader, k] = detail.place if ledger.caching else row
+    run_job(
+        bench,
+        ledger,
+        jobs.CACHED_BLOCK if ledger.caching else jobs.BLOCK,
+        ledger.wide,
+        (len(chosen), len(chosen)),
+    )
+
+
+@bare_helper
+def _keep(desk: Desk, chosen: np.ndarray, n_active: int) -> None:
+    """Copy the multipliers back, and learn from how many changed."""
+    ledger, changed, saturated = desk.ledger[0], 0, 0
+    for k in range(len(chosen)):
+        member = desk.members[k]
+        set_alpha(desk.variables, chosen[k], member.alpha, member.group)
+        if member.alpha != desk.chosen_saved[k]:
+            changed, saturated = changed + 1, saturated + (member.alpha == member.low + member.high)
+    # When a few steps to the bounds satisfy the whole set, its members are too alike: choose more widely.
+    if changed < 0.35 * len(chosen) and saturated > 0.25 * changed and not ledger.caching:
+        ledger.spread = min(ledger.spread * 1.5, 1 + 0.3 * n_active / len(chosen))
+    else:
+        ledger.spread = max(ledger.spread / 1.5, 1.0)
+
+
+@bare_helper
+def run_round(bench: Bench, desk: Desk, active: np.ndarray, goal: float) -> bool:
+    """Bring the active variables closer to a gap of `goal`. Returns whether the precision in use was up to it."""
+    ledger = desk.ledger[0]
+    size = ledger.block_size = _choose(desk, active)
+    chosen, members = desk.chosen[:size], desk.members[:size]
+    charge(ledger, SELECTION)
+    ledger.caching = ledger.caching and fill_cache(bench, desk, active, chosen)
+    _load(bench, desk, chosen)
+    charge(ledger, KERNEL_VALUES)
+
+    goal = (
+        max(goal, 1e-4 * ledger.gap) if size == len(active) else max(goal / 2, _BLOCK_REDUCTION * ledger.gap)
+    )
+    # The steps may take about as long as the round's other work, and then shrinking gets its turn.
+    max_steps = min(4 * size + 3 * size * len(active) // (256 + size), 2**18, ledger.max_steps - ledger.steps)
+    if ledger.wide:
+        steps = run_smo(desk.wide, row_stride(size), members, ledger.groups, goal, max_steps)
+    else:
+        steps = run_smo(desk.narrow, row_stride(size), members, ledger.groups, goal, max_steps)
+    _keep(desk, chosen, len(active))
+    ledger.steps, ledger.effort, ledger.rounds = (
+        ledger.steps + steps,
+        ledger.effort + steps + 200,
+        ledger.rounds + 1,
+    )
+    charge(ledger, SMO_STEPS)
+
+    error = update_gradient(bench, desk, chosen, desk.chosen_saved, active, ledger.wide)
+    ledger.floor = np.sqrt(ledger.floor * ledger.floor + (2 * EPSILON_64 * error) * (2 * EPSILON_64 * error))
+    return error > 0 and (ledger.wide or EPSILON_32 * error < 0.1 * ledger.gap)

@@ -1,0 +1,170 @@
+"""Reading the KKT conditions: the gap, the next working set, and which variables can be set aside.
+
+A variable that can rise violates the conditions when its gradient exceeds that of one in its group that can fall.
+The *gap* is the largest such difference.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastevo._native.bare import bare_helper
+
+# Bits of a variable's status. The group's number is above them.
+CAN_RISE, CAN_FALL, FREE, GROUP_SHIFT, CHOSEN = 1, 2, 3, 2, 8
+BINS = 64
+_SAMPLE = 256
+
+# The extremes of one group's gradient among variables that can rise and fall, and its mean over the free ones.
+EXTENT = np.dtype([("most", "f8"), ("least", "f8"), ("level", "f8"), ("free", "i8")], align=True)
+
+
+class Variables(NamedTuple):
+    """What every pass over the variables reads. The rest is in `details`, which few passes touch."""
+
+    gradient: np.ndarray
+    status: np.ndarray
+    rows: np.ndarray  # the row of the data behind each variable
+    details: np.ndarray  # DETAIL records
+    extents: np.ndarray  # EXTENT records, one for each group
+    candidates: np.ndarray  # room for a list of variables
+    histogram: np.ndarray
+
+
+# `place` is the variable's column in the row cache.
+DETAIL = np.dtype(
+    [
+        ("alpha", "f8"),
+        ("low", "f8"),
+        ("high", "f8"),
+        ("linear", "f8"),
+        ("drift_when_exact", "f8"),
+        ("place", "i8"),
+    ],
+    align=True,
+)
+# By status, for group 0. Looking these up leaves the passes without branches.
+_RISE_BARRIER = np.array([-np.inf, 0, -np.inf, 0, -np.inf, -np.inf, -np.inf, -np.inf])
+_FALL_BARRIER = np.array([np.inf, np.inf, 0, 0, np.inf, np.inf, np.inf, np.inf])
+_IS_FREE = np.array([0.0, 0, 0, 1, 0, 0, 0, 0])
+
+
+@bare_helper
+def set_alpha(variables: Variables, variable: int, alpha: float, group: int) -> None:
+    detail = variables.details[variable]
+    detail.alpha = alpha
+    variables.status[variable] = (
+        CAN_RISE * (alpha < detail.high) | CAN_FALL * (alpha > detail.low) | group << GROUP_SHIFT
+    )
+
+
+@bare_helper
+def measure_gap(variables: Variables, active: np.ndarray, groups: int) -> float:
+    """Fill in the extents of the active variables and return their gap, or NaN if a gradient is not finite."""
+    gap = -np.inf
+    for group in range(groups):
+        most, least, free_sum, free = -np.inf, np.inf, 0.0, 0.0
+        for variable in active:
+            gradient = variables.gradient[variable]
+            kind = np.uint64((variables.status[variable] ^ group << GROUP_SHIFT) & 7)
+            rise, fall = gradient + _RISE_BARRIER[kind], gradient + _FALL_BARRIER[kind]
+            most, least = rise if rise > most else most, fall if fall < least else least
+            free_sum, free = free_sum + gradient * _IS_FREE[kind], free + _IS_FREE[kind]
+        if free_sum != free_sum:
+            return np.nan
+        extent = variables.extents[group]
+        extent.most, extent.least, extent.free = most, least, free
+        if free:
+            extent.level = free_sum / free
+        else:
+            extent.level = least if most == -np.inf else most if least == np.inf else (most + least) / 2
+        gap = max(gap, most - least)
+    return gap
+
+
+@bare_helper
+def _cutoff(
+    variables: Variables, active: np.ndarray, status: int, edge: float, span: float, wanted: int
+) -> float:
+    """How far from `edge`, as a share of `span`, the `wanted` nearest variables reach. Judged from a sample."""
+    histogram, step = variables.histogram, max(wanted // 32, len(active) // 4096) | 1
+    for k in range(BINS):
+        histogram[k] = 0
+    for k in range(0, len(active), step):
+        distance = (variables.gradient[active[k]] - edge) / span
+        if variables.status[active[k]] & ~(FREE ^ status & FREE) == status and 0 <= distance < 1:
+            # The square root makes the bins finest near the edge.
+            histogram[np.uint64(min(np.sqrt(distance) * BINS, BINS - 1))] += step
+    found = 0
+    for k in range(BINS):
+        found += histogram[k]
+        if found >= wanted:
+            return ((k + 1) / BINS) ** 2
+    return 1.0
+
+
+@bare_helper
+def add_violators(
+    variables: Variables,
+    active: np.ndarray,
+    status: int,
+    wanted: int,
+    spread: float,
+    chosen: np.ndarray,
+    count: int,
+) -> int:
+    """Append to `chosen[:count]` the worst violator with `status`, and others from the `spread * wanted` worst.
+
+    `status` names a group and CAN_RISE or CAN_FALL. Returns the new count.
+    """
+    extent = variables.extents[status >> GROUP_SHIFT]
+    if not extent.most > extent.least:
+        return count
+    sign, edge = (1.0, extent.most) if status & CAN_RISE else (-1.0, extent.least)
+    span = sign * (extent.least - extent.most)
+    reach = _cutoff(variables, active, status, edge, span, int(spread * wanted)) * abs(span)
+    found, worst, mask = 0, -1, ~(FREE ^ status & FREE)
+    for variable in active:
+        distance = sign * (edge - variables.gradient[variable])
+        eligible = (variables.status[variable] & mask == status) & (distance < reach)
+        variables.candidates[np.uint64(found)] = variable
+        worst = found if eligible & (distance <= 0) else worst
+        found += eligible
+    # An even stride through the candidates spreads the choice over the data, also among ties.
+    taken = min(found, wanted)
+    for k in range(taken):
+        variable = variables.candidates[(max(worst, 0) + k * found // taken) % found]
+        variables.status[variable] |= CHOSEN
+        chosen[count + k] = variable
+    return count + taken
+
+
+@bare_helper
+def is_near(variables: Variables, variable: int, margin: float) -> bool:
+    """Whether the variable is free, violates its group's level, or would if that moved by `margin`."""
+    status = variables.status[variable]
+    offset = variables.gradient[variable] - variables.extents[status >> GROUP_SHIFT & 1].level
+    return bool(
+        ((status & CAN_RISE != 0) & (offset >= -margin)) | ((status & CAN_FALL != 0) & (offset <= margin))
+    )
+
+
+@bare_helper
+def share_near(variables: Variables, active: np.ndarray, margin: float) -> float:
+    """The share of the active variables that are near the margin, judged from a sample."""
+    step, near = len(active) // _SAMPLE | 1, 0
+    for k in range(0, len(active), step):
+        near += is_near(variables, active[k], margin)
+    return near * step / len(active)
+
+
+@bare_helper
+def list_near(variables: Variables, active: np.ndarray, margin: float, out: np.ndarray) -> int:
+    """List the active variables that are near the margin, and count them; or 0 if they would fill `out`."""
+    near = 0
+    for variable in active:
+        out[np.uint64(near)] = variable
+        near += is_near(variables, variable, margin)
+        if near == len(out):
+            return 0
+    return near

@@ -1,0 +1,215 @@
+"""The solver: rounds of SMO inside nested sets of active variables, then a check in float64.
+
+When few variables lie near the margin they become a deeper *level*. The rest are set aside, and catch up in one
+product once that level's gap has fallen far enough.
+
+Kernel values are float32 for as long as that makes progress. The solver stops only on a gap for which every
+gradient that could matter was recomputed in float64; if that gap is too large, it carries on from those gradients.
+"""
+
+import numpy as np
+
+from fastevo._native.atomics import atomic_add, atomic_read, perf_counter
+from fastevo._native.bare import bare_helper, bare_jit
+from fastevo.svm import jobs
+from fastevo.svm.desk import EPSILON_64, PREPARATION, SECONDS_BETWEEN_SIGNAL_CHECKS, Desk, charge
+from fastevo.svm.gradient import open_cache, update_gradient
+from fastevo.svm.jobs import Bench, claim_item
+from fastevo.svm.programs import (
+    CONVERGED,
+    OVERFLOW,
+    ROUNDING,
+    STALLED,
+    STEP_LIMIT,
+    TIME_LIMIT,
+    Programs,
+    count_groups,
+    pose,
+    store_solution,
+)
+from fastevo.svm.rounds import run_round
+from fastevo.svm.selection import CAN_FALL, CAN_RISE, GROUP_SHIFT, list_near, measure_gap, share_near
+
+MAX_DEPTH = 32
+SHRINK_SHARE = 0.8  # A deeper level has at most this share of the variables.
+_ALWAYS_WIDE = 128  # variables: float32 would save less than the check costs
+_PATIENCE, _PATIENCE_A_VARIABLE = 30_000_000, 2000  # steps without a gap halving
+
+
+@bare_helper
+def _descend(desk: Desk, active: np.ndarray) -> bool:
+    """Start a deeper level, if few enough variables are near the margin."""
+    ledger, variables = desk.ledger[0], desk.variables
+    outer, margin, goal = desk.levels[ledger.depth], 0.1 * ledger.gap, 0.1 * ledger.gap
+    if ledger.depth == MAX_DEPTH - 1 or len(active) <= 32 or share_near(variables, active, margin) > 0.72:
+        return False
+    # Catching up is dear. A wider margin, while it holds few variables, lets the level run for longer.
+    while goal > outer.goal and share_near(variables, active, 2 * margin) < 0.33:
+        margin, goal = 2 * margin, goal / 4
+    count = list_near(
+        variables, active, margin, desk.listed[outer.stop : outer.stop + int(SHRINK_SHARE * len(active))]
+    )
+    if count == 0:
+        return False
+    ledger.depth += 1
+    level = desk.levels[ledger.depth]
+    level.start, level.stop, level.goal = outer.stop, outer.stop + count, max(outer.goal, goal)
+    for k in range(level.start, level.stop):
+        desk.saved[k] = variables.details[desk.listed[k]].alpha
+    return True
+
+
+@bare_helper
+def _ascend(bench: Bench, desk: Desk, active: np.ndarray) -> None:
+    """Return to the level above, whose other variables catch up."""
+    ledger, stale, count, k = desk.ledger[0], desk.variables.candidates, 0, 0
+    level, outer = desk.levels[ledger.depth], desk.levels[ledger.depth - 1]
+    for variable in desk.listed[outer.start : outer.stop]:
+        is_active = active[np.uint64(min(k, len(active) - 1))] == variable
+        stale[np.uint64(count)] = variable
+        k, count = k + is_active, count + 1 - is_active
+    update_gradient(bench, desk, active, desk.saved[level.start :], stale[:count], ledger.wide)
+    ledger.depth -= 1
+
+
+@bare_helper
+def _trace(desk: Desk, n_active: int) -> None:
+    """Overwrite the last entry, and move on at ever longer intervals."""
+    ledger = desk.ledger[0]
+    entry = desk.trace[ledger.traced]
+    entry[0], entry[1], entry[2] = ledger.since, ledger.gap, n_active
+    ledger.traced += ledger.traced < min(24 * np.log(1 + (ledger.rounds + 1) / 24), len(desk.trace) - 1)
+
+
+@bare_helper
+def _improve(bench: Bench, desk: Desk, may_cache: bool, traced: bool) -> int:
+    """Run rounds until all variables meet the top level's goal as far as the gradients show, or a limit is hit."""
+    ledger, status, unwinding, new_level, just_descended = desk.ledger[0], CONVERGED, False, True, False
+    while True:
+        level = desk.levels[ledger.depth]
+        active = desk.listed[level.start : level.stop]
+        gap = ledger.gap = measure_gap(desk.variables, active, ledger.groups)
+        if traced:
+            _trace(desk, len(active))
+        if not gap < np.inf:
+            return OVERFLOW
+        if gap < level.best_gap / 2:
+            level.best_gap, ledger.effort = gap, 0
+        goal = max(level.goal - ledger.floor, ledger.floor)
+        if unwinding or gap <= goal:
+            ledger.caching, new_level = False, True
+            if ledger.depth == 0:
+                return status
+            _ascend(bench, desk, active)
+        elif ledger.steps and ledger.since > ledger.deadline:
+            return TIME_LIMIT
+        elif ledger.steps >= ledger.max_steps:
+            status, unwinding = STEP_LIMIT, True
+        elif ledger.effort > _PATIENCE + _PATIENCE_A_VARIABLE * desk.levels[0].stop:
+            status, unwinding = STALLED, True
+        elif ledger.shrinking and not (ledger.caching or just_descended) and _descend(desk, active):
+            new_level = just_descended = True
+        else:
+            if new_level and may_cache and not ledger.wide:
+                open_cache(bench, desk, active)
+            if not run_round(bench, desk, active, goal):
+                status, unwinding, ledger.wide = ROUNDING if ledger.wide else CONVERGED, True, True
+            new_level = just_descended = False
+
+
+@bare_helper
+def _reset_doubtful(desk: Desk, count: int, slack: float) -> int:
+    """List, as candidates, the variables whose rounding error could decide the gap, and reset their gradient."""
+    variables, drift, doubtful = desk.variables, desk.ledger[0].drift, 0
+    for variable in range(count):
+        status, detail = variables.status[variable], variables.details[variable]
+        extent, gradient = variables.extents[status >> GROUP_SHIFT], variables.gradient[variable]
+        error = desk.sensitivity[variables.rows[variable]] * (drift - detail.drift_when_exact)
+        above = (status & CAN_RISE != 0) & (gradient + error >= min(extent.most, extent.least))
+        below = (status & CAN_FALL != 0) & (gradient - error <= max(extent.most, extent.least))
+        if error > slack and (above or below):
+            variables.gradient[variable], detail.drift_when_exact = detail.linear, drift
+            variables.candidates[doubtful] = variable
+            doubtful += 1
+    return doubtful
+
+
+@bare_helper
+def _verify(bench: Bench, desk: Desk, everything: np.ndarray, slack: float, least_floor: float) -> None:
+    """Recompute gradients in float64 until no error over `slack` is left in any that bears on the gap."""
+    ledger = desk.ledger[0]
+    drift = ledger.drift
+    while True:
+        doubtful = _reset_doubtful(desk, len(everything), slack)
+        if doubtful == 0:
+            return
+        error = update_gradient(
+            bench, desk, everything, desk.saved, desk.variables.candidates[:doubtful], True
+        )
+        ledger.drift, ledger.floor = drift, least_floor + 2 * EPSILON_64 * error
+        ledger.gap = measure_gap(desk.variables, everything, ledger.groups)
+
+
+@bare_helper
+def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, traced: bool) -> None:
+    ledger, tolerance = desk.ledger[0], programs.tolerances[index]
+    count, least_floor = pose(programs, index, desk.variables), 0.0
+    for variable in range(count):
+        desk.listed[variable], desk.saved[variable] = variable, 0.0
+        least_floor = max(least_floor, 4 * EPSILON_64 * abs(desk.variables.gradient[variable]))
+    for depth in range(MAX_DEPTH):
+        desk.levels[depth].best_gap = np.inf
+    top, everything = desk.levels[0], desk.listed[:count]
+    top.start, top.stop, top.goal = 0, count, 0.9 * tolerance  # The rest is room for float32's errors.
+    ledger.groups, ledger.wide = count_groups(programs, index), not ledger.float32 or count <= _ALWAYS_WIDE
+    ledger.steps = ledger.block_size = ledger.depth = ledger.effort = 0
+    ledger.drift, ledger.spread, ledger.caching = 0.0, 1.0, False
+    charge(ledger, PREPARATION)
+    error = update_gradient(bench, desk, everything, desk.saved, everything, ledger.wide)
+    ledger.floor, last_gap, setbacks = least_floor + 2 * EPSILON_64 * error, np.inf, 0
+
+    while True:
+        status = _improve(bench, desk, bench.board.caches.shape[1] > 0 and last_gap == np.inf, traced)
+        if status in (OVERFLOW, TIME_LIMIT):
+            break
+        _verify(bench, desk, everything, 0.004 * tolerance, least_floor)
+        setbacks += not ledger.gap < last_gap / 2
+        if ledger.gap + ledger.floor <= 0.99 * tolerance:
+            status = CONVERGED
+            break
+        if status == CONVERGED and (ledger.gap <= 2 * ledger.floor or setbacks > 8):
+            status = ROUNDING
+        if status != CONVERGED:
+            break
+        ledger.wide, last_gap = ledger.wide or setbacks > 0, ledger.gap
+
+    if traced:
+        _trace(desk, count)
+    outcome, extents = programs.outcomes[index], desk.variables.extents
+    outcome.status, outcome.steps, outcome.gap = status, ledger.steps, max(ledger.gap, 0.0)
+    outcome.level, outcome.second_level = extents[0].level, extents[ledger.groups - 1].level
+    outcome.most = extents[0].most
+    store_solution(programs, index, desk.variables)
+    charge(ledger, PREPARATION)
+
+
+@bare_jit
+def work(bench: Bench, desk: Desk, programs: Programs, order: np.ndarray) -> bool:
+    """Solve programs while any are left, then help the other leaders. Returns False to be called again."""
+    signals, ledger = bench.board.signals, desk.ledger[0]
+    while ledger.leader >= 0:
+        turn = atomic_add(signals, jobs.NEXT_PROGRAM, 1)
+        if turn >= len(order):
+            break
+        ledger.since = perf_counter()
+        _solve(bench, desk, programs, order[turn], turn == 0)
+        atomic_add(signals, jobs.SOLVED, 1)
+    started = idle_since = perf_counter()
+    while atomic_read(signals, jobs.SOLVED) < len(order) and not atomic_read(signals, jobs.CANCELLED):
+        for leader in range(len(bench.board.counters)):
+            if claim_item(bench, leader):
+                idle_since = perf_counter()
+        # Python gets to sleep for an idle thread, and to see Ctrl-C for a busy one.
+        if perf_counter() > min(idle_since + 2e-3, started + SECONDS_BETWEEN_SIGNAL_CHECKS):
+            return False
+    return True
