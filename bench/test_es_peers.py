@@ -13,7 +13,7 @@ full = pytest.mark.full
 # The ellipsoid costs n^2 an evaluation and Rosenbrock takes n^2 evaluations, so both stop early.
 LARGEST = {"sphere": 400, "cigar": 400, "rosenbrock": 100, "ellipsoid": 40}
 # Beyond these sizes a peer takes minutes, and its own time an evaluation already rules it out.
-PEER_LARGEST = {"pycma": 10, "cmaes": 10, "fcmaes": 40}
+PEER_LARGEST = {"pycma": 10, "cmaes": 10, "fcmaes": 20, "modcma cholesky": 100}
 CASES = [
     pytest.param(name, n, contender, marks=() if n <= 10 and contender not in ("pycma", "cmaes") else full)
     for n in (2, 5, 10, 20, 40, 100, 400)

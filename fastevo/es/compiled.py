@@ -20,9 +20,9 @@ from fastevo.es.ledger import Ledger
 from fastevo.es.linalg import set_scaled
 from fastevo.es.run import Run
 from fastevo.es.space import Space
-from fastevo.es.stages import resolve, stages
+from fastevo.es.stages import resolve, stages_of
 
-_VECTOR = types.float64[::1]
+VECTOR = types.float64[::1]
 
 
 def _caller(result: Any) -> Any:
@@ -82,7 +82,7 @@ class CompiledObjective:
     """A jitted objective and its `args`."""
 
     def __init__(self, fun: Any, args: tuple[Any, ...]) -> None:
-        self._address, self._owner = _entry_point(fun, (_VECTOR, *map(fun.typeof_pyval, args)))
+        self._address, self._owner = _entry_point(fun, (VECTOR, *map(fun.typeof_pyval, args)))
         self._args = args
         self.pace = Pace()
 
@@ -92,8 +92,8 @@ class CompiledObjective:
 
     def advance(self, run: Run, space: Space, ledger: Ledger) -> bool:
         """Carry the run on for a moment. True once it has stopped, or met the target or the budget."""
-        addresses = (*stages(type(run), space.is_plain).addresses, self._address)
-        return self.pace.run(_advance, run, space, ledger, addresses, self._args, self.pace.quota)
+        addresses = (*stages_of(run, space).addresses, self._address)
+        return self.pace.run(advance, run, space, ledger, addresses, self._args, self.pace.quota)
 
 
 @jit
@@ -106,9 +106,10 @@ def evaluate_rows(
 
 
 @jit
-def _advance(
+def advance(
     run: Run, space: Space, ledger: Ledger, addresses: tuple[int, ...], args: tuple[Any, ...], quota: int
 ) -> bool:
+    """`driver.python_generation`, over and over, for up to `quota` evaluations."""
     sample, decode, account, update, objective = addresses
     while quota:
         if not run.pending:

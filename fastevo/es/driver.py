@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
-from fastevo.es.compiled import CompiledObjective
 from fastevo.es.constraints import Constraints
 from fastevo.es.evaluation import Evaluator, Objective
 from fastevo.es.search import Search
@@ -29,9 +28,8 @@ def drive(
     timeout, each_generation, now_and_then = controls
     deadline = time.monotonic() + timeout
     with ExitStack() as resources:
-        alone = not (each_generation or constraints) and objective.workers == 1
-        if alone and (compiled := objective.compiled()):
-            step = partial(_compiled_stretch, search, compiled)
+        if not (each_generation or constraints or objective.batched) and objective.workers == 1:
+            step = _stretches(search, objective, resources, deadline)
         else:
             step = partial(python_generation, search, objective.evaluator(resources, deadline), constraints)
         ended = search.is_over() or search.run.stop
@@ -46,9 +44,21 @@ def drive(
     return None
 
 
-def _compiled_stretch(search: Search, objective: CompiledObjective) -> int:
-    advance = on_one_thread(objective.advance) if search.holds_blas else objective.advance
-    return advance(search.run, search.space, search.ledger)
+def _stretches(
+    search: Search, objective: Objective, resources: ExitStack, deadline: float
+) -> Callable[[], int]:
+    """A step of many generations in the compiled loop, wherever that can be had."""
+    compiled = objective.compiled()
+    advance = (compiled or objective.interpreted()).advance
+
+    def step() -> int:
+        if not compiled and (search.holds_blas or deadline < math.inf):
+            # A Python objective keeps BLAS's threads, and the clock is read after each of its calls.
+            return python_generation(search, objective.evaluator(resources, deadline), None)
+        stretch = on_one_thread(advance) if search.holds_blas else advance
+        return stretch(search.run, search.space, search.ledger)
+
+    return step
 
 
 def python_generation(search: Search, evaluate: Evaluator, constraints: Constraints | None) -> int:

@@ -17,6 +17,7 @@ import numpy as np
 
 from fastevo._native.threads import thread_team
 from fastevo.es.compiled import CompiledObjective, is_compiled
+from fastevo.es.interpreted import InterpretedObjective
 
 _FLOAT = np.dtype(np.float64)
 Evaluator = Callable[[np.ndarray], np.ndarray]
@@ -36,10 +37,16 @@ class Objective(NamedTuple):
             return None
         return CompiledObjective(self.fun, self.args)
 
+    def interpreted(self) -> InterpretedObjective:
+        """The objective for the compiled loop to call through Python, one point at a time."""
+        return InterpretedObjective(self._with_args(), _as_value)
+
+    def _with_args(self) -> Callable[[np.ndarray], Any]:
+        return partial(_call_with, self.fun, self.args) if self.args else self.fun
+
     def evaluator(self, resources: ExitStack, deadline: float = math.inf) -> Evaluator:
         """An evaluator, whose threads or processes last as long as `resources`."""
-        fun = partial(_call_with, self.fun, self.args) if self.args else self.fun
-        workers = self.workers
+        fun, workers = self._with_args(), self.workers
         if isinstance(workers, Executor) or callable(workers):
             return partial(_mapped, getattr(workers, "map", workers), fun, math.inf if self.batched else 0)
         count = _worker_count(workers)
@@ -73,6 +80,10 @@ def as_values(results: Any, count: int) -> np.ndarray:
         return np.array([float(value) for value in values.ravel().tolist()])
     except (TypeError, ValueError) as error:
         raise ValueError(f"the objective must return one real number for each point: {error}") from error
+
+
+def _as_value(result: Any) -> float:
+    return float(result if type(result) is int else as_values([result], 1)[0])
 
 
 def _call_with(fun: Callable[..., Any], args: tuple[Any, ...], x: np.ndarray) -> Any:

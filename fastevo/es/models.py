@@ -24,7 +24,7 @@ from fastevo.es.struct import Array, Scalar
 
 LARGEST_FULL = 1000  # variables, beyond which "auto" takes the limited-memory model
 _PANEL = 64  # columns a product: narrow panels skip the empty half of a triangle
-_STALENESS = 1.0  # the factor is refreshed once n (c_1 + c_mu) generations add up to this
+_STALENESS = 2.0  # the factor is refreshed once n (c_1 + c_mu) generations add up to this
 _ORTHOGONAL_UP_TO = 40  # variables; beyond, random directions are nearly orthogonal anyway
 
 
@@ -68,7 +68,7 @@ class Full(Run):
     @classmethod
     def model_extents(cls, n: int, popsize: int, values: dict[str, Any]) -> dict[str, int]:
         rate = values["rank_one_rate"] + values["rank_mu_weights"][: values["parents"]].sum()
-        period = max(1, int(_STALENESS / max(n * rate, 0.02)))
+        period = max(1, int(min(_STALENESS, n / 2) / max(n * rate, 0.02)))
         return {
             "period": period,
             "pool_size": period * popsize,

@@ -45,7 +45,7 @@ def _mix(counter: Any) -> Any:
 
 
 @helper
-def _candidate(counter: Any) -> tuple[float, int]:
+def _candidate(counter: Any) -> tuple[float, Any]:
     """A point across a random layer, never zero, and that layer."""
     bits = np.int64(_mix(counter))
     layer = bits & (_LAYERS - 1)

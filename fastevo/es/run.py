@@ -79,6 +79,7 @@ class Run(Struct):
     flat_generations = Scalar(int)
     flat_since_best = Scalar(int)  # flat generations, in a row or not, since the best value improved
     flat_patience = Scalar(int)  # how many of those mean convergence
+    tie_patience = Scalar(int)  # generations without progress before exact ties mean convergence
     varied = Scalar(int)  # whether two candidates of a generation have ever differed in value
     drifting = Scalar(int)  # values do not compare across generations, so the caller keeps `last_progress`
     unfinished = Scalar(int)  # the caller's veto on convergence

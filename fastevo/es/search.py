@@ -16,7 +16,7 @@ from fastevo.es.models import MODELS, choose_model
 from fastevo.es.restarts import Restarts
 from fastevo.es.run import Run
 from fastevo.es.space import Space
-from fastevo.es.stages import on_one_thread, stages
+from fastevo.es.stages import on_one_thread, stages_of
 from fastevo.es.stopping import CONVERGED, REASONS, Tolerances, reasons, set_tolerances
 
 STATE_VERSION = 1
@@ -107,6 +107,8 @@ class Search:
             np.maximum(stds, run.min_stds, out=stds)
             if run.min_stds.any():
                 run.flat_patience = run.window  # with integers, flat generations are routine
+        # A restart is a better way off a terrace than waiting, unless the terraces are an integer's.
+        run.tie_patience = 3 * run.window if self.restarts.limit == 0 or run.min_stds.any() else 0
         run.sigma = run.initial_sigma = sigma = stds.item(stds.argmax())
         np.divide(stds, sigma, out=run.scales)
         run.mean[:], run.random_state, run.rival = space.to_search(point), seed, ledger.best_value
@@ -115,7 +117,7 @@ class Search:
 
     def _enter(self, run: Run, lagrangian: Lagrangian | None) -> None:
         self.run, self.lagrangian = run, lagrangian
-        self._sample, self._decode, self._account, self._update, _ = stages(type(run), self.space.is_plain)
+        self._sample, self._decode, self._account, self._update, _ = stages_of(run, self.space)
         self.holds_blas = run.needs_blas_hold()
         if self.holds_blas:
             self._sample, self._account, self._update = map(
@@ -148,21 +150,24 @@ class Search:
     def record_constrained(self, values: np.ndarray, g: np.ndarray, equality: np.ndarray) -> int:
         """Like `record`, but only feasible rows can be the best. `g` covers every row evaluated so far."""
         run, ledger, start = self.run, self.ledger, self.run.evaluated
-        violation, feasible = violations(g[start:], equality)
+        violation, feasible = violations(g, equality)
+        violation, raw = violation[start:], np.append(run.values[:start], values)
         violation[~np.isfinite(values)] = np.inf
         before = ledger.best_evaluation, self.least_violation
         closest, first = violation.argmin(), ledger.evaluations
         if not ledger.best_evaluation and violation[closest] < self.least_violation:
             self.least_violation, self.infeasible_value = float(violation[closest]), float(values[closest])
             ledger.best_point[:] = run.points[start + closest]
-        over = self.record(np.where(feasible, values, np.inf))
+        eligible = np.where(feasible, raw, np.inf)
+        run.values[:start] = eligible[:start]
+        over = self.record(eligible[start:])
         if ledger.best_evaluation > first:
             self.least_violation = float(violation[ledger.best_evaluation - first - 1])
         if (ledger.best_evaluation, self.least_violation) != before:
             run.last_progress = run.generation
-        run.values[start : run.evaluated] = values
+        run.values[: len(raw)] = raw
         if run.evaluated == run.popsize:
-            run.unfinished = not violations(g, equality)[1].any()
+            run.unfinished = not feasible.any()
             self._penalise(g, equality)
         return over
 

@@ -44,8 +44,12 @@ def on_one_thread(stage: Callable[..., int]) -> Callable[..., int]:
     return held
 
 
+def stages_of(run: Run, space: Space) -> Stages:
+    return _stages(run._numba_type_.cls, space.is_plain)
+
+
 @cache
-def stages(model: type[Run], is_plain: int) -> Stages:
+def _stages(model: Any, is_plain: int) -> Stages:
     run = model._numba_type_
     arrays = types.float64[:, ::1], types.float64[::1]
     calls, addresses = zip(

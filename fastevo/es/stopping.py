@@ -134,6 +134,8 @@ def judge(run: Run) -> int:
         # The median stands for the generation, since integer variables always send a few samples astray.
         spread = max(spread, median - best)
         settled = spread <= max(run.tolfundigits * min(abs(best), descent), _ROUNDING * abs(best))
+        # Exact ties are as likely a terrace as a minimum, so they have to last longer.
+        settled &= (spread > 0) | (idle >= run.tie_patience) | (run.drifting != 0)
         # A variable or direction that the objective ignores spoils the distribution of a run that is done.
         settled |= ((stop & (_CONDITION | _FACUPX)) != 0) & (median - best < run.tolfundigits * descent)
         settled |= run.flat_since_best > run.flat_patience  # widening keeps leading back to one plateau

@@ -76,7 +76,8 @@ class Struct:
         cls._numba_type_ = StructType(cls)
 
     def __init__(self, **extents: int) -> None:
-        self._allocate(*_layout(type(self), **extents))
+        cls: Any = type(self)
+        self._allocate(*_layout(cls, **extents))
 
     def _allocate(self, header: np.ndarray, places: dict[str, Any], words: int) -> None:
         memory = np.zeros(words + _LINE, np.int64)
@@ -125,7 +126,7 @@ class Struct:
 
 
 @lru_cache(maxsize=256)
-def _layout(cls: type[Struct], **extents: int) -> tuple[np.ndarray, dict[str, Any], int]:
+def _layout(cls: Any, **extents: int) -> tuple[np.ndarray, dict[str, Any], int]:
     """The header (a word a field: its value, or its array's offset), each array's place, and the length."""
     header, places, words = np.zeros(len(cls.fields), np.int64), {}, len(cls.fields)
     for name, field in cls.fields.items():
@@ -153,7 +154,7 @@ def virtual(method: Method) -> Method:
 class StructType(types.Type):
     """Numba's type for a struct. The digest in its name keeps cached code from outliving the class."""
 
-    def __init__(self, cls: type[Struct]) -> None:
+    def __init__(self, cls: Any) -> None:
         self.cls = cls
         super().__init__(f"{cls.__name__}_{source_digest(Path(inspect.getfile(cls)))}")
 

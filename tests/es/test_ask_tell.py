@@ -60,7 +60,7 @@ def test_order_and_container_do_not_matter(choose, popsize):
 @pytest.mark.parametrize("bounds", [None, [(-1, 3)] * 5])
 def test_any_count_converges(count, bounds):
     result = finish(CMAES(START, 1.0, bounds=bounds, target=1e-10, rng=0), count=count)
-    assert result.fun <= 1e-10 and result.nfev % count == 0 and result.nit < 400
+    assert result.fun <= 1e-10 and result.nfev % count == 0 and result.nfev < 4000
 
 
 def test_rounded_points_converge():

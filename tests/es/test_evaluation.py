@@ -1,6 +1,8 @@
 import os
+import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -100,3 +102,10 @@ def test_a_result_that_is_no_number_is_an_error(fun):
 def test_a_timeout_cuts_a_generation_short():
     result = minimize(lambda x: time.sleep(0.02) or x @ x, [1, 1], popsize=500, timeout=0.1)
     assert result.stop == ["timeout"] and 1 <= result.nfev < 10
+
+
+def test_calls_from_compiled_code_leak_no_reference():
+    result, arguments = np.float32(1), []
+    before = sys.getrefcount(result)
+    minimize(lambda x: arguments.append(weakref.ref(x)) or result, [1, 1], max_evals=500)
+    assert sys.getrefcount(result) == before and not any(argument() is not None for argument in arguments)
