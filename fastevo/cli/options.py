@@ -1,0 +1,119 @@
+"""The options that `profile` and `tune` share: which data, and which estimator."""
+
+import argparse
+import math
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastevo.datasets import Dataset
+
+ESTIMATORS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
+
+
+def positive(text: str) -> float:
+    """An option's type: a finite number above zero."""
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"must be a number above 0, not {text}")
+    return float(text)
+
+
+def share(text: str) -> float:
+    """An option's type: a number strictly between 0 and 1."""
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"must lie between 0 and 1, such as 0.2, not {text}")
+    return float(text)
+
+
+def gamma(text: str) -> float | str:
+    """An option's type: a number, "scale" or "auto"."""
+    return text if text in ("scale", "auto") else float(text)
+
+
+# Defaults are the estimator's own, so an option that is not given is not passed.
+_PARAMETERS: dict[str, dict[str, Any]] = {
+    "C": {"type": float, "help": "the cost of a margin violation (default 1)"},
+    "kernel": {"choices": ("rbf", "linear", "poly", "sigmoid"), "help": "default rbf"},
+    "gamma": {"type": gamma, "help": "a number, auto or scale (the default)"},
+    "degree": {"type": int, "help": "of the poly kernel (default 3)"},
+    "coef0": {"type": float, "help": "of the poly and sigmoid kernels (default 0)"},
+    "nu": {"type": float, "help": "of NuSVC, NuSVR and OneClassSVM (default 0.5)"},
+    "epsilon": {"type": float, "help": "of SVR (default 0.1)"},
+    "class_weight": {"choices": ("balanced",), "help": "weigh each class by its rarity"},
+    "probability": {"action": "store_const", "const": True, "help": "also calibrate probabilities"},
+    "shrinking": {"action": argparse.BooleanOptionalAction, "help": "on by default"},
+    "tol": {"type": float, "help": "the KKT gap to reach (default 0.001)"},
+    "cache_size": {"type": float, "metavar": "MB", "help": "a bound on stored kernel values (default 200)"},
+    "max_iter": {"type": int, "metavar": "STEPS", "help": "end a fit after this many pair updates"},
+    "max_time": {"type": positive, "metavar": "SECONDS", "help": "end a fit after this long"},
+    "n_jobs": {"type": int, "metavar": "THREADS", "help": "default: every core"},
+}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
+    """Add what `load_data` reads, and `--standardize`, which the command applies."""
+    parser.add_argument(
+        "data", type=Path, metavar="DATA", help="LIBSVM text (also .gz, .bz2), .npz, CSV, TSV or Parquet"
+    )
+    group = parser.add_argument_group("data")
+    group.add_argument("--target", metavar="COLUMN", help="the column of a table to predict")
+    group.add_argument(
+        "--ignore", action="append", default=[], metavar="COLUMN", help="leave out a column (repeatable)"
+    )
+    group.add_argument(
+        "--categorical",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="read a column as categories although it holds numbers (repeatable)",
+    )
+    group.add_argument(
+        "--decimal", choices=(".", ","), metavar="MARK", help="a table's decimal mark, where it is ambiguous"
+    )
+    group.add_argument("--standardize", action="store_true", help="scale each feature to unit variance")
+    scored = group.add_mutually_exclusive_group()
+    scored.add_argument("--test", type=Path, metavar="FILE", help="score on this file")
+    scored.add_argument("--holdout", type=share, metavar="SHARE", help="score on this share of the rows")
+    group.add_argument("--seed", type=int, default=0, help="of every random choice (default 0)")
+
+
+def load_data(arguments: argparse.Namespace, *, stratify: bool = True) -> "Dataset":
+    """Read the rows to fit and those to score. `stratify` keeps the classes' shares in a holdout."""
+    from fastevo.datasets import Columns, hold_out, load
+
+    columns = Columns(arguments.target, arguments.ignore, arguments.categorical, arguments.decimal)
+    data = load(arguments.data, arguments.test, columns)
+    return hold_out(data, arguments.holdout, stratify, arguments.seed) if arguments.holdout else data
+
+
+def add_estimator_options(
+    parser: argparse.ArgumentParser, estimators: Collection[str] = ESTIMATORS, leave_out: Collection[str] = ()
+) -> None:
+    """Add `--estimator`, and an option for each of the estimators' parameters but those in `leave_out`."""
+    group = parser.add_argument_group("estimator")
+    spellings = {name.lower(): name for name in estimators}
+    group.add_argument(
+        "--estimator",
+        type=lambda text: spellings.get(text.lower(), text),
+        choices=estimators,
+        default="SVC",
+        help="default SVC",
+    )
+    names = [name for name in _PARAMETERS if name not in leave_out]
+    for name in names:
+        group.add_argument(*(("-C", "--C") if name == "C" else (_flag(name),)), **_PARAMETERS[name])
+    parser.set_defaults(parameter_names=names)
+
+
+def configure(estimator: Any, arguments: argparse.Namespace) -> Any:
+    """Set the parameters that the command line gave, refusing those that this estimator lacks."""
+    given = {name: getattr(arguments, name) for name in arguments.parameter_names}
+    given = {name: value for name, value in given.items() if value is not None}
+    if foreign := sorted(given.keys() - estimator.get_params().keys()):
+        raise ValueError(f"{_flag(foreign[0])} does not apply to {arguments.estimator}: see --estimator.")
+    return estimator.set_params(**given)

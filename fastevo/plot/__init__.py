@@ -1,0 +1,1 @@
+"""Pictures of fits, searches and runs. They need the `plot` extra."""
