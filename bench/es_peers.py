@@ -25,9 +25,7 @@ def pycma(fun, x0, seed, target, budget):
 
 def cyberagent(fun, x0, seed, target, budget):
     optimiser, best, count = cmaes.CMA(x0.copy(), SIGMA, seed=seed), np.inf, 0
-    while (
-        best > target and count < budget and not (optimiser.generation % 50 == 49 and optimiser.should_stop())
-    ):
+    while best > target and count < budget and not (optimiser.generation % 50 == 49 and optimiser.should_stop()):
         told = [(x := optimiser.ask(), fun(x)) for _ in range(optimiser.population_size)]
         optimiser.tell(told)
         best, count = min(best, *(value for _, value in told)), count + len(told)

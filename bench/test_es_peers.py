@@ -28,7 +28,7 @@ CASES = [
 def test_time_to_target(measure, record, kind, name, n, contender):
     """The time of the median successful run. Every contender gets the same function and starts."""
     fun, solve, budget = getattr(problem(name, n), kind), SOLVERS[contender], 3000 * n + 100 * n * n
-    starts = [start(n, seed) for seed in range(min(max(100 // n, 1), 9))]
+    starts = [start(n, seed) for seed in range(min(max(100 // n, 1), 21))]
     solve(fun, starts[0], 0, TARGET, 50)
     seed = 0
     if len(starts) > 1:
@@ -36,9 +36,7 @@ def test_time_to_target(measure, record, kind, name, n, contender):
         solved = sorted((count, seed) for seed, (value, count) in enumerate(runs) if value <= TARGET)
         seed = solved[(len(solved) - 1) // 2][1] if solved else 0
     table, case = f"minimize to 1e-8, {kind} objective", f"{name}, {n}"
-    value, count = measure(
-        table, case, contender, lambda: solve(fun, starts[seed], seed, TARGET, budget), warm_up=int
-    )
+    value, count = measure(table, case, contender, lambda: solve(fun, starts[seed], seed, TARGET, budget), warm_up=int)
     if value > TARGET:
         assert contender != "fastevo"
         measure.discard()
@@ -85,7 +83,7 @@ def interface(contender, n, bounded):
 def test_ask_and_tell(measure, bounded, n, contender):
     """Values are drawn beforehand, so that only the optimiser's own time counts."""
     size = interface(contender, n, bounded)[0]
-    values = np.random.default_rng(0).random((100, size)).tolist()
+    values = np.random.default_rng(0).random((min(100, 8000 // n), size)).tolist()
 
     def run():
         _, ask, tell = interface(contender, n, bounded)
@@ -94,4 +92,4 @@ def test_ask_and_tell(measure, bounded, n, contender):
         return X
 
     case = f"{n} variables" + ", bounded" * bounded
-    assert np.isfinite(measure("ask and tell, an evaluation", case, contender, run, per=100 * size)).all()
+    assert np.isfinite(measure("ask and tell, an evaluation", case, contender, run, per=len(values) * size)).all()

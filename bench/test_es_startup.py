@@ -13,9 +13,7 @@ SCRIPT = "import fastevo; assert fastevo.minimize(lambda x: x @ x, bounds=[(-1, 
 
 def seconds(script, cache):
     start = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"NUMBA_CACHE_DIR": str(cache)}, check=True
-    )
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"NUMBA_CACHE_DIR": str(cache)}, check=True)
     return time.perf_counter() - start
 
 

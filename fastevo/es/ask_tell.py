@@ -74,9 +74,7 @@ class CMAES:
             raise ValueError(f"cov must have shape {(space.width, space.width)}, not {cov.shape}")
         if not space.is_plain:
             cov = cov[np.ix_(space.searched, space.searched)]
-        if not (
-            np.isfinite(cov).all() and (np.diag(cov) > 0).all() and abs(cov - cov.T).max() <= 1e-8 * cov.max()
-        ):
+        if not (np.isfinite(cov).all() and (np.diag(cov) > 0).all() and abs(cov - cov.T).max() <= 1e-8 * cov.max()):
             raise ValueError("cov must be finite, symmetric and positive definite")
         try:
             run.set_shape(cov * np.outer(run.scales, run.scales))
@@ -147,9 +145,7 @@ class CMAES:
     def _read_points(self, X: ArrayLike) -> np.ndarray:
         points, width = np.array(numbers(X, "X"), ndmin=2, order="C"), self.search.space.width
         if points.ndim != 2 or points.shape[1] != width:
-            raise ValueError(
-                f"X must have a row for each point and {width} columns, not shape {points.shape}"
-            )
+            raise ValueError(f"X must have a row for each point and {width} columns, not shape {points.shape}")
         return points
 
     def _tell_any(self, points: np.ndarray, values: np.ndarray) -> None:
@@ -183,10 +179,7 @@ class CMAES:
         for row, point in enumerate(points):
             if rows := asked.get(point.tobytes()):  # with integers, several steps may give one point
                 sources[row] = rows.pop() if len(rows) > 1 else rows[0]
-        run.assign(
-            {name: getattr(run, name)[sources] for name in ("normals", "steps", "foreign")}
-            | {"points": points}
-        )
+        run.assign({name: getattr(run, name)[sources] for name in ("normals", "steps", "foreign")} | {"points": points})
         strangers = np.flatnonzero(sources < 0)
         self.search.replace(strangers, points[strangers])
 

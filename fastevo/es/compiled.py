@@ -93,6 +93,8 @@ class CompiledObjective:
     def advance(self, run: Run, space: Space, ledger: Ledger) -> bool:
         """Carry the run on for a moment. True once it has stopped, or met the target or the budget."""
         addresses = (*stages_of(run, space).addresses, self._address)
+        # Sampling many variables takes long, and the pace may have been set between two samplings.
+        self.pace.quota = min(self.pace.quota, 1 + 2**22 // run.width)
         return self.pace.run(advance, run, space, ledger, addresses, self._args, self.pace.quota)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 # Factors on the published rates of the matrix and of the scales, and on the damping, tuned on BBOB. Small
 # populations are for speed. Large ones are for rugged functions, where quick scales converge too early.
-_BOLD, _WARY = (1.5, 1.0, 0.85), (1.0, 0.3, 1.0)
+_BOLD, _WARY = (1.8, 1.0, 0.72), (1.0, 0.3, 1.0)
+_PATH_HASTE, _SCALE_PATH_SHARE = 1.5, 0.5  # on c_c and on c_1,D, for any population
 
 
 class Rates(NamedTuple):
@@ -66,13 +67,13 @@ def constants(n: int, popsize: int, rates: Rates) -> dict[str, Any]:
 
     c1, cmu, cc = _learning_rates(n, n * (n + 1) / 2, popsize, mueff)
     haste, scale_haste, damping = _BOLD if popsize < 2 * default_popsize(n) else _WARY
-    c1, cmu, cc = haste * c1, haste * cmu, 1.2 * cc
+    c1, cmu, cc = haste * c1, haste * cmu, min(_PATH_HASTE * cc, 1.0)
     c1 = _given(rates.rank_one_rate, min(c1, 1 - _given(rates.rank_mu_rate, 0)))
     cmu = _given(rates.rank_mu_rate, min(cmu, 1 - c1))
     # The last limit keeps the matrix positive definite.
     active = min(negative_limit * cmu, c1 + cmu, max(1 - c1 - cmu, 0) / n)
     d1, dmu, dc = _learning_rates(n, n, popsize, mueff)
-    d1, dmu = (scale_haste * d1, scale_haste * dmu) if rates.diagonal_decoding else (0.0, 0.0)
+    d1, dmu = (_SCALE_PATH_SHARE * scale_haste * d1, scale_haste * dmu) if rates.diagonal_decoding else (0.0, 0.0)
     cs = _given(rates.sigma_path_rate, (mueff + 2) / (n + mueff + 5))
     damping = damping * (1 + cs) + 2 * max(0, math.sqrt((mueff - 1) / (n + 1)) - 1)
     return {

@@ -19,19 +19,13 @@ def _as_bounded_function(constraint: Any, width: int) -> tuple[Callable[[np.ndar
     """A function of a population with a row of results for each point, and the bounds on those."""
     if isinstance(constraint, Mapping) and constraint.get("type") in ("eq", "ineq") and "fun" in constraint:
         fun, args = constraint["fun"], constraint.get("args", ())
-        constraint = NonlinearConstraint(
-            lambda x: fun(x, *args), 0, 0 if constraint["type"] == "eq" else np.inf
-        )
+        constraint = NonlinearConstraint(lambda x: fun(x, *args), 0, 0 if constraint["type"] == "eq" else np.inf)
     if not isinstance(constraint, Bounds | LinearConstraint | NonlinearConstraint):
-        raise ValueError(
-            f"constraints must be SciPy's constraint objects or dictionaries, not {constraint!r}"
-        )
+        raise ValueError(f"constraints must be SciPy's constraint objects or dictionaries, not {constraint!r}")
     if not np.all(np.less_equal(constraint.lb, constraint.ub)):
         raise ValueError("a constraint's lower limit is above its upper limit, or NaN")
     if np.any(constraint.keep_feasible):
-        raise ValueError(
-            "keep_feasible is not supported for constraints: only bounds hold at every evaluation"
-        )
+        raise ValueError("keep_feasible is not supported for constraints: only bounds hold at every evaluation")
     if isinstance(constraint, NonlinearConstraint):
         return (
             lambda points: [np.ravel(constraint.fun(x)) for x in points.copy()],
@@ -50,9 +44,7 @@ class Constraints:
 
     def __init__(self, constraints: Any, width: int) -> None:
         several = isinstance(constraints, list | tuple)
-        self._parts = [
-            _as_bounded_function(part, width) for part in (constraints if several else [constraints])
-        ]
+        self._parts = [_as_bounded_function(part, width) for part in (constraints if several else [constraints])]
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """g with a row for each point, and which columns are equalities."""
@@ -60,9 +52,7 @@ class Constraints:
         for function, lb, ub in self._parts:
             results = np.asarray(function(points), dtype=np.float64)
             if {np.size(lb), np.size(ub)} - {1, results.shape[1]}:
-                raise ValueError(
-                    f"a constraint returns {results.shape[1]} values, which its limits do not match"
-                )
+                raise ValueError(f"a constraint returns {results.shape[1]} values, which its limits do not match")
             lower, upper = np.full(results.shape[1], lb, float), np.full(results.shape[1], ub, float)
             capped, floored = upper < np.inf, (lower > -np.inf) & (lower < upper)
             columns += [results[:, capped] - upper[capped], lower[floored] - results[:, floored]]
@@ -85,9 +75,7 @@ class Lagrangian:
     last_g: np.ndarray = field(default_factory=lambda: np.zeros(0))
     last_value: float = 0.0
 
-    def rank(
-        self, values: np.ndarray, g: np.ndarray, equality: np.ndarray, weights: np.ndarray, n: int
-    ) -> np.ndarray:
+    def rank(self, values: np.ndarray, g: np.ndarray, equality: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
         """The values to rank a population by. The coefficients then adapt to it."""
         usable = np.isfinite(values) & np.isfinite(g).all(axis=1)
         keys = np.full(len(values), np.inf)
@@ -109,9 +97,7 @@ class Lagrangian:
         return (g * (self.multipliers + self.penalties / 2 * g)).sum(axis=-1)
 
     def _adapt(self, value: float, g: np.ndarray, spread: np.ndarray, equality: np.ndarray, n: int) -> None:
-        change = abs(
-            value + self._penalty(g, equality) - self.last_value - self._penalty(self.last_g, equality)
-        )
+        change = abs(value + self._penalty(g, equality) - self.last_value - self._penalty(self.last_g, equality))
         active = equality | (self.multipliers + self.penalties * g > 0)
         too_weak = (self.penalties * g**2 < 10 * change / n) | (5 * abs(g - self.last_g) < abs(self.last_g))
         # Aiming inside by the population's spread keeps some samples feasible where many constraints meet.

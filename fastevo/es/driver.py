@@ -44,17 +44,16 @@ def drive(
     return None
 
 
-def _stretches(
-    search: Search, objective: Objective, resources: ExitStack, deadline: float
-) -> Callable[[], int]:
+def _stretches(search: Search, objective: Objective, resources: ExitStack, deadline: float) -> Callable[[], int]:
     """A step of many generations in the compiled loop, wherever that can be had."""
     compiled = objective.compiled()
     advance = (compiled or objective.interpreted()).advance
+    evaluate = None if compiled else objective.evaluator(resources, deadline)
 
     def step() -> int:
-        if not compiled and (search.holds_blas or deadline < math.inf):
+        if evaluate and (search.holds_blas or deadline < math.inf):
             # A Python objective keeps BLAS's threads, and the clock is read after each of its calls.
-            return python_generation(search, objective.evaluator(resources, deadline), None)
+            return python_generation(search, evaluate, None)
         stretch = on_one_thread(advance) if search.holds_blas else advance
         return stretch(search.run, search.space, search.ledger)
 
@@ -68,9 +67,5 @@ def python_generation(search: Search, evaluate: Evaluator, constraints: Constrai
     room = ledger.max_evals - ledger.evaluations
     values = evaluate(points[start : start + room] if start or room < len(points) else points)
     end = start + len(values)
-    over = (
-        search.record_constrained(values, *constraints(points[:end]))
-        if constraints
-        else search.record(values)
-    )
+    over = search.record_constrained(values, *constraints(points[:end])) if constraints else search.record(values)
     return over | search.update() if end == len(points) else over

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,8 +100,7 @@ def _worker_count(workers: Any) -> int:
 
 
 def _in_turn(fun: Callable[..., Any], points: np.ndarray) -> np.ndarray:
-    # Stopping by count spares the IndexError, message and all, with which an array ends its iteration.
-    return as_values([fun(x) for x in islice(points.copy(), len(points))], len(points))
+    return as_values([fun(x) for x in points.copy()], len(points))
 
 
 def _until(deadline: float, fun: Callable[..., Any], points: np.ndarray) -> np.ndarray:
@@ -114,9 +112,7 @@ def _until(deadline: float, fun: Callable[..., Any], points: np.ndarray) -> np.n
     return as_values(results, len(results))
 
 
-def _mapped(
-    mapper: Callable[..., Any], fun: Callable[..., Any], batches: float, points: np.ndarray
-) -> np.ndarray:
+def _mapped(mapper: Callable[..., Any], fun: Callable[..., Any], batches: float, points: np.ndarray) -> np.ndarray:
     """Map over the points or, if `batches` is not zero, over up to that many slices of them."""
     if not batches:
         return as_values(list(mapper(fun, list(points.copy()))), len(points))

@@ -53,6 +53,10 @@ class Ledger(Struct):
             if -math.inf < value < self.best_value:
                 self.assign({"best_value": value, "best_point": point, "best_evaluation": self.evaluations})
 
+    def axes_are_due(self) -> bool:
+        """Whether this generation's row of the history measures the axes."""
+        return self.generations >= self.axes_due and self.generations % self.stride == 0
+
     def history(self) -> dict[str, np.ndarray]:
         """Copies of the columns. The means are in search coordinates."""
         table, split = self.table[: self.rows].copy(), _FIRST_MEAN + self.shown

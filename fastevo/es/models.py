@@ -33,6 +33,9 @@ class Separable(Run):
 
     name = "separable"
 
+    def needs_blas_hold(self) -> bool:
+        return False
+
     def draw(self) -> None:
         self.random_state = fill_normal(self.normals, self.random_state)
         for row in range(self.popsize):
@@ -88,6 +91,9 @@ class Full(Run):
         self.assign({"scales": scales, "correlation": correlation, "factor": factor})
         self.condition = float(np.linalg.cond(correlation))
         self.drawn, self.learned, self.decay = self.pool_size, 0, 1.0
+
+    def blas_is_due(self) -> bool:
+        return self.drawn == self.pool_size or self.learned + self.popsize + 1 == self.lesson_size
 
     def shape_matrix(self) -> np.ndarray:
         root = self.factor * self.scales
@@ -149,9 +155,7 @@ def _fill_pool(run: Full) -> None:
         _orthogonalise(run)
     for start in range(0, run.n, _PANEL):
         end = min(start + _PANEL, run.n)
-        multiply(
-            normals[:, :end], PLAIN, run.factor[:end, start:end], PLAIN, run.pool_steps[:, start:end], 0.0
-        )
+        multiply(normals[:, :end], PLAIN, run.factor[:end, start:end], PLAIN, run.pool_steps[:, start:end], 0.0)
     run.drawn = 0
 
 

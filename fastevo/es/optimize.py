@@ -7,6 +7,7 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
@@ -137,9 +138,10 @@ def _restart_policy(restarts: int | None, max_evals: float | None, timeout: floa
 
 def _call_back(callback: Callable[[OptimizeResult], Any], search: Search) -> bool:
     try:
-        return bool(callback(search.summary()))
+        answer = callback(search.summary())
     except StopIteration:
         return True
+    return answer is True or answer is np.True_  # not the count that `file.write` returns, say
 
 
 def _progress_bar(resources: ExitStack, total: float | None) -> Callable[[Search], None]:

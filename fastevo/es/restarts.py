@@ -44,9 +44,7 @@ class Restarts:
         if run.stop & CONVERGED and value < self.settled_value:
             self.agreeing = max(self.agreeing, 1)
             self.settled_value = value
-            self.settled_slack = 10 * (run.recent_range if run.recent_range < math.inf else 0) + 1e-14 * abs(
-                value
-            )
+            self.settled_slack = 10 * (run.recent_range if run.recent_range < math.inf else 0) + 1e-14 * abs(value)
 
     def wants_more(self) -> bool:
         return self.agreeing < _AGREEING_RUNS if self.limit is None else self.done < self.limit
@@ -55,9 +53,7 @@ class Restarts:
         """The next run's population size and factor on sigma, given the first run's population size."""
         self.done += 1
         # Small runs get half the budget of the large ones, not as much: large populations solve more.
-        self.is_small = (
-            self.bipop and self.large_runs > 1 and 2 * self.small_evaluations < self.large_evaluations
-        )
+        self.is_small = self.bipop and self.large_runs > 1 and 2 * self.small_evaluations < self.large_evaluations
         self.large_runs += not self.is_small
         ceiling = min(_MOST_GROWTH, max(1, _MOST_NUMBERS / (n * popsize)))
         growth = min(self.growth ** min(self.large_runs, 100), ceiling)

@@ -131,6 +131,10 @@ class Run(Struct):
     def reset_model(self) -> None:
         """Set the model's own fields for a start without correlations."""
 
+    def blas_is_due(self) -> bool:
+        """Whether the next `draw` or `learn` may call BLAS."""
+        return True
+
     def shape_matrix(self) -> np.ndarray | None:
         """The covariance over `sigma ** 2`, or None where the model never forms it."""
         return None

@@ -41,11 +41,7 @@ class Settings(NamedTuple):
 
 def whole_number(value: Any, name: str, least: int) -> int:
     """`value` as an int, or an error that names it. Floats such as 1e4 will do."""
-    if not (
-        isinstance(value, int | float | np.integer | np.floating)
-        and least <= value < 2**62
-        and value % 1 == 0
-    ):
+    if not (isinstance(value, int | float | np.integer | np.floating) and least <= value < 2**62 and value % 1 == 0):
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
 
@@ -120,9 +116,9 @@ class Search:
         self._sample, self._decode, self._account, self._update, _ = stages_of(run, self.space)
         self.holds_blas = run.needs_blas_hold()
         if self.holds_blas:
-            self._sample, self._account, self._update = map(
-                on_one_thread, (self._sample, self._account, self._update)
-            )
+            self._sample = on_one_thread(self._sample, run.blas_is_due)
+            self._update = on_one_thread(self._update, run.blas_is_due)
+            self._account = on_one_thread(self._account, self.ledger.axes_are_due)
 
     def propose(self) -> np.ndarray:
         """Sample a population and return `run.points`, which the next one overwrites."""
@@ -315,9 +311,7 @@ class Search:
         search.best_run = state["best_run"] and model.from_state(state["best_run"])
         search.restarts = Restarts(**state["restarts"])
         vars(search).update({name: state[name] for name in _NUMBERS})
-        search._enter(
-            model.from_state(state["run"]), state["lagrangian"] and Lagrangian(**state["lagrangian"])
-        )
+        search._enter(model.from_state(state["run"]), state["lagrangian"] and Lagrangian(**state["lagrangian"]))
         return search
 
 

@@ -131,9 +131,7 @@ def numbers(value: Any, name: str) -> np.ndarray:
 def _per_variable(value: Any, width: int, name: str) -> np.ndarray:
     array = numbers(value, name)
     if array.shape not in ((), (1,), (width,)):
-        raise ValueError(
-            f"{name} must have one entry for each of the {width} variables, not shape {array.shape}"
-        )
+        raise ValueError(f"{name} must have one entry for each of the {width} variables, not shape {array.shape}")
     return array
 
 
@@ -143,12 +141,8 @@ def _read_bounds(bounds: Any) -> tuple[np.ndarray, np.ndarray]:
     else:
         pairs = np.array(bounds, dtype=object)
         if pairs.ndim != 2 or pairs.shape[1] != 2 or not pairs.size:
-            raise ValueError(
-                "bounds must be a (lower, upper) pair for each variable, or scipy.optimize.Bounds"
-            )
-        lower, upper = numbers(
-            np.where(np.equal(pairs, np.array(None)), (-np.inf, np.inf), pairs), "bounds"
-        ).T
+            raise ValueError("bounds must be a (lower, upper) pair for each variable, or scipy.optimize.Bounds")
+        lower, upper = numbers(np.where(np.equal(pairs, np.array(None)), (-np.inf, np.inf), pairs), "bounds").T
     wrong = ~((lower <= upper) & (lower < np.inf) & (upper > -np.inf))
     if wrong.any():
         i = wrong.argmax()
@@ -185,9 +179,7 @@ def make_space(x0: Any, sigma0: Any, bounds: Any = None, integrality: Any = None
         raise ValueError("x0 is needed unless every variable has finite bounds")
     start = _read_start(x0)
     space = Space(n=start.size, width=start.size, is_plain=1)
-    space.assign(
-        {"start": start, "initial_stds": _read_stds(sigma0, start), "lower": -np.inf, "upper": np.inf}
-    )
+    space.assign({"start": start, "initial_stds": _read_stds(sigma0, start), "lower": -np.inf, "upper": np.inf})
     return space
 
 
@@ -201,9 +193,7 @@ def _restricted_space(x0: Any, sigma0: Any, bounds: Any, integrality: Any) -> Sp
     outside = (start < lower) | (start > upper)
     if outside.any():
         i = outside.argmax()
-        raise ValueError(
-            f"x0 is outside the bounds: variable {i} is {start[i]}, not in [{lower[i]}, {upper[i]}]"
-        )
+        raise ValueError(f"x0 is outside the bounds: variable {i} is {start[i]}, not in [{lower[i]}, {upper[i]}]")
     integer = ones * _per_variable(0 if integrality is None else integrality, width, "integrality")
     if ((integer != 0) & (integer != 1)).any():
         raise ValueError("integrality must be true or false for each variable, not a list of indices")

@@ -34,10 +34,12 @@ def resolve(function: Any, *kinds: Any) -> tuple[Any, int]:
     return compiled.entry_point, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
-def on_one_thread(stage: Callable[..., int]) -> Callable[..., int]:
-    """The stage with BLAS held to one thread. The user's objective keeps BLAS's threads."""
+def on_one_thread(stage: Callable[..., int], when: Callable[[], bool] = lambda: True) -> Callable[..., int]:
+    """The stage with BLAS held to one thread. A hold takes microseconds, so `when` can skip it."""
 
     def held(*arguments: Any) -> int:
+        if not when():
+            return stage(*arguments)
         with single_threaded_blas:
             return stage(*arguments)
 

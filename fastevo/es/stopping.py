@@ -12,7 +12,7 @@ from fastevo.es.run import Run
 class Tolerances(NamedTuple):
     """The thresholds of the stop tests. Names that pycma has keep its meaning.
 
-    The defaults do not depend on the scale or offset of the objective, nor on the units of the variables.
+    The defaults do not depend on the scale or offset of the objective.
     The "recent range" spans the best values of the last `10 + 30 n / popsize` generations.
     """
 
@@ -64,6 +64,7 @@ REASONS = {
 ) = (1 << bit for bit in range(len(REASONS)))
 CONVERGED = _X | _FUN | _FUNHIST | _FUNREL | _COORD | _AXIS
 _ROUNDING = 1e-15
+_WIDEST_UNIT = 100.0  # bounds such as 1e20 stand for infinity, and must not loosen `tolxrel`
 
 
 def read_tolerances(given: Mapping[str, Any] | None) -> Tolerances:
@@ -154,7 +155,7 @@ def _judge_distribution(run: Run) -> int:
     for i in range(run.n):
         std, resolution, free = sigma * scales[i], 1.1e-16 * abs(mean[i]), floors[i] == 0
         continuous += free
-        large += free & (std >= max(tolx, tolxrel * initial[i]))
+        large += free & (std >= max(tolx, tolxrel * min(initial[i], _WIDEST_UNIT)))
         effective += free & (0.2 * std > resolution) & (std > 1e-150)
         thick += free & (thinness * std > resolution)
         grown += not std <= min(growth * initial[i], 1e150)

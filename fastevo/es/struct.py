@@ -191,9 +191,7 @@ def _load(context: Any, builder: Any, struct: StructType, base: Any, name: str) 
     field = fields[name]
     if isinstance(field, Scalar):
         return builder.load(_word(builder, base, _WORD(field.slot), context.get_value_type(field.type)))
-    offset, *shape = (
-        builder.load(_word(builder, base, _WORD(fields[n].slot))) for n in (name, *field.extents)
-    )
+    offset, *shape = (builder.load(_word(builder, base, _WORD(fields[n].slot))) for n in (name, *field.extents))
     strides = [_WORD(8)]
     for extent in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], extent))

@@ -60,9 +60,7 @@ class Distribution:
         self.sigma_path = follow(self.sigma_path, cs, k["weights"] @ z)
         length, fill = np.linalg.norm(self.sigma_path), 1 - (1 - cs) ** (2 * self.generation)
         steady = float(length**2 / fill <= n * (2 + 4 / (n + 1)))
-        self.sigma *= np.exp(
-            min(1, cs / k["sigma_damping"] * (length / k["expected_length"] - np.sqrt(fill)))
-        )
+        self.sigma *= np.exp(min(1, cs / k["sigma_damping"] * (length / k["expected_length"] - np.sqrt(fill))))
 
         shares = np.where(np.arange(len(z)) < k["parents"], 1, n / (z**2).sum(axis=1))
         if (damping := max(1, np.sqrt(self.condition) - 1)) <= 100:
@@ -86,9 +84,7 @@ class Distribution:
         self.lessons, self.decay = np.zeros_like(matrix), 1.0
         variances, axes = np.linalg.eigh(self.correlation)
         self.condition = variances[-1] / variances[0]
-        self.root = (
-            np.linalg.cholesky(self.correlation).T if self.triangular else axes * np.sqrt(variances) @ axes.T
-        )
+        self.root = np.linalg.cholesky(self.correlation).T if self.triangular else axes * np.sqrt(variances) @ axes.T
 
 
 def minimize(

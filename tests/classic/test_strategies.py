@@ -28,10 +28,7 @@ def test_the_parameters_keep_their_names_and_order():
     shared = "sample_size_scale sample_size elite_size max_generation stopfitness on_generation_finish rng"
     own = "sigma d_sigma alpha_mu alpha_sigma alpha_cp alpha_c1 alpha_clambda"
     assert " ".join(inspect.signature(cma_es).parameters) == f"dim fitness init_means {own} {shared}"
-    assert (
-        " ".join(inspect.signature(simple_gussian_es).parameters)
-        == f"dim fitness init_means init_scales {shared}"
-    )
+    assert " ".join(inspect.signature(simple_gussian_es).parameters) == f"dim fitness init_means init_scales {shared}"
     assert simple_gaussian_es is simple_gussian_es
 
 
@@ -39,9 +36,7 @@ def test_the_root_finding_example():
     assert all(residual(cma_es(1, residual, rng=seed)[0]) < 1e-6 for seed in range(20))
 
 
-@pytest.mark.parametrize(
-    ("dim", "fitness"), [(1, sphere), (10, sphere), (100, sphere), (2, rosen), (10, rosen)]
-)
+@pytest.mark.parametrize(("dim", "fitness"), [(1, sphere), (10, sphere), (100, sphere), (2, rosen), (10, rosen)])
 def test_cma_es_solves(dim, fitness):
     means, C = cma_es(dim, fitness, max_generation=3000, rng=0)
     assert fitness(means) < 1e-7 and C.shape == (dim, dim) and np.linalg.eigvalsh(C).min() > 0
@@ -97,9 +92,7 @@ def test_zero_rates_freeze_the_covariance():
     assert np.allclose(cma_es(4, rosen, alpha_c1=0, alpha_clambda=0, max_generation=200, rng=0)[1], np.eye(4))
 
 
-@pytest.mark.parametrize(
-    ("alpha_mu", "weights"), [(0.7, [1, 1, 1]), ([5, 2], [5, 2, 1]), ([4, 3, 2, 1], [4, 3, 2])]
-)
+@pytest.mark.parametrize(("alpha_mu", "weights"), [(0.7, [1, 1, 1]), ([5, 2], [5, 2, 1]), ([4, 3, 2, 1], [4, 3, 2])])
 def test_alpha_mu_weighs_the_sorted_elites(alpha_mu, weights):
     points = []
     means, _ = cma_es(2, lambda x: points.append(x) or x @ x, alpha_mu=alpha_mu, max_generation=1, rng=0)

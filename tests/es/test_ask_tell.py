@@ -29,9 +29,7 @@ def test_it_makes_the_same_run_as_minimize():
 @pytest.mark.parametrize("model", ["full", "separable", "limited"])
 @pytest.mark.parametrize("between", [False, True])
 def test_a_pickle_resumes_bit_for_bit(model, between):
-    original = CMAES(
-        np.ones(60), 1.0, bounds=[(-1, 3)] * 60, integrality=np.arange(60) < 2, model=model, rng=0
-    )
+    original = CMAES(np.ones(60), 1.0, bounds=[(-1, 3)] * 60, integrality=np.arange(60) < 2, model=model, rng=0)
     resumed = pickle.loads(pickle.dumps(original))
     for _ in range(25):
         X = original.ask()

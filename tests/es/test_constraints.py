@@ -82,9 +82,7 @@ def test_the_result_is_the_best_feasible_point_evaluated():
 
 
 def test_without_a_feasible_point_the_closest_is_returned_as_a_failure():
-    result = minimize(
-        np.sum, [1, 1], 1.0, constraints=NonlinearConstraint(sphere, -np.inf, -1), target=9, rng=0
-    )
+    result = minimize(np.sum, [1, 1], 1.0, constraints=NonlinearConstraint(sphere, -np.inf, -1), target=9, rng=0)
     assert not result.success and "No feasible point" in result.message
     assert result.maxcv == pytest.approx(1, abs=1e-3) and result.fun == result.x.sum()
 

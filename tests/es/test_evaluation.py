@@ -86,9 +86,7 @@ def test_an_exception_propagates_from_another_process_and_leaves_no_thread():
     assert threading.active_count() <= before + 1
 
 
-@pytest.mark.parametrize(
-    "wrap", [lambda f: [f], lambda f: np.array([[f]]), np.float32, lambda f: [f] if f > 1 else f]
-)
+@pytest.mark.parametrize("wrap", [lambda f: [f], lambda f: np.array([[f]]), np.float32, lambda f: [f] if f > 1 else f])
 def test_a_value_may_come_in_any_wrapping(wrap):
     assert minimize(lambda x: wrap(x @ x), [1, 1], 1.0, rng=0).fun < 1e-12
 

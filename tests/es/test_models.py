@@ -40,9 +40,7 @@ def test_learning_does_not_depend_on_the_order_of_the_variables():
 
     def median_evaluations(root):
         fun = lambda X: ((X @ root) ** 2).sum(axis=1)  # noqa: E731
-        return np.median(
-            [minimize(fun, np.ones(n), 1.0, batched=True, target=1e-8, rng=s).nfev for s in range(21)]
-        )
+        return np.median([minimize(fun, np.ones(n), 1.0, batched=True, target=1e-8, rng=s).nfev for s in range(21)])
 
     assert median_evaluations(root) == pytest.approx(median_evaluations(root[::-1]), rel=0.08)
 
@@ -51,9 +49,7 @@ def test_limited_memory_samples_match_the_reference():
     optimiser, _ = trained(50, 100, "limited")
     optimiser.ask()
     run = optimiser.search.run
-    np.testing.assert_allclose(
-        run.steps, limited_memory_steps(run.normals, run.directions, run.stretch_rates)
-    )
+    np.testing.assert_allclose(run.steps, limited_memory_steps(run.normals, run.directions, run.stretch_rates))
 
 
 @pytest.mark.parametrize("model", ["full", "separable", "limited"])
@@ -69,9 +65,7 @@ def test_whitening_inverts_sampling(model):
 @pytest.mark.parametrize("model", ["full", "separable", "limited"])
 def test_every_model_learns_badly_scaled_variables_quickly(model):
     weights = np.logspace(0, 6, 40)
-    result = minimize(
-        lambda X: X**2 @ weights, np.ones(40), 1.0, batched=True, target=1e-8, model=model, rng=0
-    )
+    result = minimize(lambda X: X**2 @ weights, np.ones(40), 1.0, batched=True, target=1e-8, model=model, rng=0)
     assert result.fun <= 1e-8 and result.nfev < 25_000  # without diagonal decoding it takes 45,000
 
 

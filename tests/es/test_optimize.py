@@ -23,10 +23,7 @@ def test_it_needs_no_more_evaluations_than_pycma(name, n):
     fun = {"sphere": sphere, "ellipsoid": lambda x: sphere(root @ x), "rosenbrock": rosen}[name]
     start, options = np.full(n, -0.5), {"ftarget": 1e-8, "verbose": -9}
     ours = [minimize(fun, start, 0.5, target=1e-8, rng=seed) for seed in range(11)]
-    theirs = [
-        cma.fmin2(fun, start, 0.5, options | {"seed": seed, "verb_log": 0})[1].countevals
-        for seed in range(1, 6)
-    ]
+    theirs = [cma.fmin2(fun, start, 0.5, options | {"seed": seed, "verb_log": 0})[1].countevals for seed in range(1, 6)]
     assert np.median([r.nfev if r.fun <= 1e-8 else np.inf for r in ours]) <= 1.1 * np.median(theirs)
 
 
@@ -51,9 +48,7 @@ def test_the_result_describes_the_search():
 @pytest.mark.parametrize("budget", [1, 3, 8, 100, 1e3 + 1])
 def test_the_budget_is_a_hard_cap(budget):
     calls = []
-    result = minimize(
-        lambda x: calls.append(1) or rastrigin(x), bounds=[(-5, 5)] * 4, max_evals=budget, rng=0
-    )
+    result = minimize(lambda x: calls.append(1) or rastrigin(x), bounds=[(-5, 5)] * 4, max_evals=budget, rng=0)
     assert len(calls) == result.nfev == budget and "maxfevals" in result.stop
 
 
@@ -111,6 +106,10 @@ def raise_stop(result):
 def test_a_callback_can_end_the_search(callback):
     result = minimize(sphere, [1, 1], callback=callback)
     assert (result.nit, result.stop, result.success) == (3, ["callback"], False)
+
+
+def test_a_callback_that_returns_a_count_does_not_end_the_search():
+    assert minimize(sphere, [1, 1], callback=lambda result: 12, rng=0).success
 
 
 def test_progress_shows_a_bar(capsys):

@@ -46,6 +46,11 @@ def test_fixed_one_sided_and_badly_scaled_variables():
     assert result.stds[0] == 0 and result.cov.shape == (5, 5) and result.history["mean"].shape[1] == 5
 
 
+@pytest.mark.parametrize("bounds", [(-1e20, 1e20), (0, 1e12)])
+def test_huge_bounds_do_not_loosen_the_result(bounds):
+    assert minimize(lambda x: sphere(x - 3), bounds=[bounds] * 3, rng=0).fun < 1e-12
+
+
 def test_all_variables_fixed():
     result = minimize(sphere, bounds=[(1, 1), (2, 2)])
     assert result.x.tolist() == [1, 2] and result.nfev == 1 and result.success
@@ -76,9 +81,7 @@ def test_integers_stay_whole_and_do_not_get_stuck(integers):
         assert (X[:, mask] % 1 == 0).all()
         return (X - optimum) ** 2 @ weights
 
-    results = [
-        minimize(fun, bounds=[(-9.5, 9.5)] * 10, integrality=mask, batched=True, rng=s) for s in range(40)
-    ]
+    results = [minimize(fun, bounds=[(-9.5, 9.5)] * 10, integrality=mask, batched=True, rng=s) for s in range(40)]
     assert sum(result.fun < 1e-9 for result in results) >= 39
     assert all((result.mean[mask] % 1 == 0).all() for result in results)
 

@@ -52,9 +52,7 @@ def test_a_looser_tolerance_stops_sooner_under_its_own_name(name):
     ("name", "value"), [("maxiter", 7), ("tolfacupx", 10), ("tolconditioncov", 3), ("tolupsigma", 5)]
 )
 def test_the_other_limits(name, value):
-    result = minimize(
-        lambda x: 100 * (x[0] - x[1]) ** 2 + sphere(x), [1e3, 1e3], 1e-3, rng=0, tolerances={name: value}
-    )
+    result = minimize(lambda x: 100 * (x[0] - x[1]) ** 2 + sphere(x), [1e3, 1e3], 1e-3, rng=0, tolerances={name: value})
     assert result.stop == [name] and not result.success
 
 
