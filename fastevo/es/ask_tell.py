@@ -110,9 +110,8 @@ class CMAES:
         """Have the next `ask` return these points, of shape (n,) or (k, n), among its candidates."""
         points, space = self._read_points(X), self.search.space
         space.check_inside(points, "an injected point")
-        if not space.is_plain:
-            integers = space.searched[space.integer == 1]
-            points[:, integers] = points[:, integers].round()
+        integers = space.integer_variables()
+        points[:, integers] = points[:, integers].round()
         self._injected = np.vstack([self._injected, points])
 
     def ask(self, count: int | None = None) -> np.ndarray:

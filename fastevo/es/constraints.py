@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
+from fastevo.es.run import Run
+
 EQUALITY_TOLERANCE = 1e-8
 _INSIDE = 0.5  # standard deviations
 
@@ -75,8 +77,9 @@ class Lagrangian:
     last_g: np.ndarray = field(default_factory=lambda: np.zeros(0))
     last_value: float = 0.0
 
-    def rank(self, values: np.ndarray, g: np.ndarray, equality: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
-        """The values to rank a population by. The coefficients then adapt to it."""
+    def rank(self, run: Run, g: np.ndarray, equality: np.ndarray, integers: np.ndarray) -> np.ndarray:
+        """The values to rank a population by, given its integer columns. The coefficients then adapt."""
+        values, n = run.values, run.n
         usable = np.isfinite(values) & np.isfinite(g).all(axis=1)
         keys = np.full(len(values), np.inf)
         if usable.sum() < 2:
@@ -88,7 +91,10 @@ class Lagrangian:
             self.multipliers, self.penalties = np.zeros(len(spread)), (values.std() or 1.0) / (n * scale**2)
             self.last_g, self.last_value = g.mean(axis=0), float(values.mean())
         keys[usable] = penalised = values + self._penalty(g, equality)
-        parents, weights = np.argsort(penalised), weights[: len(values)] / weights[: len(values)].sum()
+        parents, integers = np.argsort(penalised), integers[usable]
+        # A jump of an integer would swamp what the continuous variables show.
+        parents = parents[(integers[parents] == integers[parents[0]]).all(axis=1)]
+        weights, spread = run.weights[: len(parents)] / run.weights[: len(parents)].sum(), g[parents].std(axis=0)
         self._adapt(float(weights @ values[parents]), weights @ g[parents], spread, equality, n)
         return keys
 

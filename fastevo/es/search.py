@@ -174,7 +174,7 @@ class Search:
             run.drifting, run.rival = 1, math.inf
             run.tolstagnation *= 3  # new feasible bests are rarer than new bests
             run.tolfundigits *= 1e-3  # penalised values settle twice as many digits as the objective's
-        run.values[:] = self.lagrangian.rank(run.values, g, equality, run.weights, run.n)
+        run.values[:] = self.lagrangian.rank(run, g, equality, run.points[:, self.space.integer_variables()])
 
     def update(self) -> int:
         """Adapt the distribution to `run.values`. Returns `run.stop`: not zero once the run is over."""

@@ -70,6 +70,10 @@ class Space(Struct):
         decode(self, points, np.zeros(self.n))
         return points
 
+    def integer_variables(self) -> np.ndarray:
+        """The indices of the integer variables that are searched."""
+        return self.searched[self.integer == 1]
+
     def leading(self, count: int) -> "Space":
         """The space cut off after its first `count` search coordinates."""
         if count == self.n:

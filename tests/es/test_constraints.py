@@ -52,6 +52,12 @@ PROBLEMS = {
         {"bounds": [(13, 100), (0, 100)], "restarts": 1},
         NonlinearConstraint(g06_circles, [100, 0], [np.inf, 82.81]),
     ),
+    "mixed-integer": (
+        lambda x: sphere(x - [2.4, 3]),
+        1.16,
+        {"x0": [0, 0], "integrality": [True, False]},
+        LinearConstraint([1, 1], ub=4),
+    ),
     "knapsack": (
         lambda x: -x @ [5, 4, 3],
         -13,
