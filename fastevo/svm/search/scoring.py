@@ -1,0 +1,46 @@
+"""Scorers, and the two default scores without scikit-learn's checks, which take as long as a small fit."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+
+
+class Metric(NamedTuple):
+    scorer: Callable[..., float] | None  # None for accuracy, or R² in regression
+    weighted: bool  # whether the scorer is given sample weights
+
+
+def scorings(scoring: Any) -> dict[str, Any]:
+    """Each scoring by the name that it has in `cv_results_`."""
+    if not isinstance(scoring, (dict, list, tuple, set)):
+        return {"score": scoring}
+    if not scoring or not all(isinstance(name, str) for name in scoring):
+        raise ValueError(f"Several scorings must be a list of names, or a dict with names as keys. Got {scoring!r}.")
+    return scoring if isinstance(scoring, dict) else {name: name for name in scoring}
+
+
+def metric(model: Any, scoring: Any, has_weights: bool) -> Metric:
+    if scoring is None or scoring == ("accuracy" if is_classifier(model) else "r2"):
+        return Metric(None, has_weights)
+    scorer = check_scoring(model, scoring)
+    weighted = "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+    if has_weights and not weighted:
+        warnings.warn(f"The scoring {scorer} does not support sample_weight, so scores are unweighted.", stacklevel=2)
+    return Metric(scorer, has_weights and weighted)
+
+
+def accuracy(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    return float(weights[truth == predicted].sum() / weights.sum()) if weights.any() else math.nan
+
+
+def r_squared(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    if len(truth) < 2 or not weights.any():
+        return math.nan
+    errors, spread = ((weights * (truth - other) ** 2).sum() for other in (predicted, np.average(truth, 0, weights)))
+    return float(1 - errors / spread if spread else not errors)
