@@ -13,9 +13,7 @@ _INT64 = ir.IntType(64)
 
 # The interpreter's own clock is the one that exists on every system and needs no GIL.
 _CLOCK_FILLS_ARGUMENT = sys.version_info >= (3, 13)
-_clock = getattr(
-    ctypes.pythonapi, "PyTime_PerfCounterRaw" if _CLOCK_FILLS_ARGUMENT else "_PyTime_GetPerfCounter"
-)
+_clock = getattr(ctypes.pythonapi, "PyTime_PerfCounterRaw" if _CLOCK_FILLS_ARGUMENT else "_PyTime_GetPerfCounter")
 llvmlite.binding.add_symbol("fastevo_clock", ctypes.cast(_clock, ctypes.c_void_p).value)
 
 
@@ -25,11 +23,7 @@ def perf_counter(_: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slot = cgutils.alloca_once(builder, _INT64)
-        kind = (
-            ir.FunctionType(ir.IntType(32), [slot.type])
-            if _CLOCK_FILLS_ARGUMENT
-            else ir.FunctionType(_INT64, [])
-        )
+        kind = ir.FunctionType(ir.IntType(32), [slot.type]) if _CLOCK_FILLS_ARGUMENT else ir.FunctionType(_INT64, [])
         clock = cgutils.get_or_insert_function(builder.module, kind, "fastevo_clock")
         if _CLOCK_FILLS_ARGUMENT:
             builder.call(clock, [slot])
@@ -68,9 +62,7 @@ def abandon(_: Any) -> Any:
 
 
 def _raise_abandoned(context: Any, builder: Any) -> None:
-    with builder.if_then(
-        cgutils.true_bit
-    ):  # A return must end its block, and Numba goes on writing to this one.
+    with builder.if_then(cgutils.true_bit):  # A return must end its block, and Numba goes on writing to this one.
         context.call_conv.return_user_exc(builder, AbandonedError)
 
 
@@ -92,9 +84,7 @@ def _updater(operation: str) -> Any:
     @intrinsic
     def update(_: Any, counters: Any, index: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.atomic_rmw(
-                operation, _counter(context, builder, signature, values), values[2], "acq_rel"
-            )
+            return builder.atomic_rmw(operation, _counter(context, builder, signature, values), values[2], "acq_rel")
 
         return types.int64(counters, types.intp, types.int64), emit
 

@@ -29,7 +29,7 @@ def _vector_bytes() -> tuple[int, int]:
 
 
 REGISTER_BYTES, PANEL_BYTES = _vector_bytes()
-SQUARE = 8  # `load_columns` transposes this many rows and columns.
+SQUARE = 8  # `store_transposed` takes this many rows and columns.
 TAG_LIMIT = 4096  # `tagged` can mark this many positions.
 _INT32 = ir.IntType(32)
 
@@ -81,9 +81,7 @@ def _elementwise(function: Callable[..., Any], emit: Callable[..., Any]) -> None
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = signature.return_type
         operands = [
-            value
-            if kind == lanes
-            else _spread(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
+            value if kind == lanes else _spread(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
             for value, kind in zip(values, signature.args, strict=True)
         ]
         return emit(builder, *operands)
@@ -141,29 +139,29 @@ load_panel = _loader(PANEL_BYTES)
 
 
 @intrinsic
-def load_columns(_: Any, array: Any, starts: Any, first: Any, count: Any) -> Any:
-    """Transpose a square of a flat float64 array: lane r of result c is `array[starts[r] + first + c]`.
-
-    `starts` holds SQUARE offsets. Only `count` columns are read; any others are zero.
-    """
-    columns = types.UniTuple(Lanes(types.float64, 8 * SQUARE), SQUARE)
+def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    """SQUARE lanes from a float64 array, of which only the first `count` are read. Any others are zero."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = ir.VectorType(ir.DoubleType(), SQUARE)
-        positions = ir.Constant(_bits(vector), [*range(SQUARE)])
-        wanted = builder.icmp_signed("<", positions, _spread(builder, values[3], SQUARE))
+        wanted = builder.icmp_signed(
+            "<", ir.Constant(_bits(vector), [*range(SQUARE)]), _spread(builder, values[2], SQUARE)
+        )
         kind = ir.FunctionType(vector, [vector.as_pointer(), _INT32, wanted.type, vector])
-        masked_load = cgutils.get_or_insert_function(
-            builder.module, kind, f"llvm.masked.load.v{SQUARE}f64.p0"
-        )
-        offsets = builder.load(
-            _address(context, builder, starts, values[1], values[2].type(0), SQUARE), align=8
-        )
-        rows = []
-        for row in range(SQUARE):
-            offset = builder.add(builder.extract_element(offsets, _INT32(row)), values[2])
-            address = builder.bitcast(_address(context, builder, array, values[0], offset, 1), kind.args[0])
-            rows.append(builder.call(masked_load, [address, _INT32(8), wanted, _filled(vector, 0.0)]))
+        masked_load = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{SQUARE}f64.p0")
+        address = builder.bitcast(_address(context, builder, array, values[0], values[1], 1), kind.args[0])
+        return builder.call(masked_load, [address, _INT32(8), wanted, _filled(vector, 0.0)])
+
+    return Lanes(types.float64, 8 * SQUARE)(array, types.intp, types.int64), emit
+
+
+@intrinsic
+def store_transposed(_: Any, array: Any, offset: Any, stride: Any, square: Any) -> Any:
+    """Write lane c of `square[r]` to `array[offset + c * stride + r]`, rounding it if that is narrower."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        stored = ir.VectorType(context.get_value_type(array.dtype), SQUARE)
+        rows = [builder.fptrunc(row, stored) for row in cgutils.unpack_tuple(builder, values[3])]
         # Interleaving the upper half of the rows with the lower, three times over, transposes eight.
         halves = [[k // 2 + k % 2 * SQUARE + shift for k in range(SQUARE)] for shift in (0, SQUARE // 2)]
         for _ in range(3):
@@ -172,9 +170,11 @@ def load_columns(_: Any, array: Any, starts: Any, first: Any, count: Any) -> Any
                 for upper, lower in zip(rows, rows[SQUARE // 2 :], strict=False)
                 for half in halves
             ]
-        return context.make_tuple(builder, columns, rows)
+        for k, row in enumerate(rows):
+            start = builder.add(values[1], builder.mul(values[2], values[2].type(k)))
+            builder.store(row, _address(context, builder, array, values[0], start, SQUARE), align=4)
 
-    return columns(array, starts, types.int64, types.int64), emit
+    return types.none(array, types.intp, types.intp, square), emit
 
 
 @intrinsic
@@ -182,9 +182,8 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     """Write lanes to a stretch of an array, rounding them if that is narrower."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, array, values[0], values[1], lanes.count)
-        stored = ir.VectorType(context.get_value_type(array.dtype), lanes.count)
-        builder.store(builder.fptrunc(values[2], stored), address, align=4)
+        stored = builder.fptrunc(values[2], ir.VectorType(context.get_value_type(array.dtype), lanes.count))
+        builder.store(stored, _address(context, builder, array, values[0], values[1], lanes.count), align=4)
 
     return types.none(array, types.intp, lanes), emit
 
@@ -223,6 +222,14 @@ def full_like(_: Any, lanes: Any, value: Any) -> Any:
 def width(_: Any, lanes: Any) -> Any:
     """The number of lanes, as a constant."""
     return types.intp(lanes), lambda context, *_: context.get_constant(types.intp, lanes.count)
+
+
+@intrinsic
+def float_limits(_: Any, array: Any) -> Any:
+    """For an array's float type: a huge number that can be added to itself, and the machine epsilon."""
+    info, pair = np.finfo(str(array.dtype)), types.UniTuple(array.dtype, 2)
+    limits = float(info.max / 4), float(info.eps)
+    return pair(array), lambda context, builder, *_: context.get_constant_generic(builder, pair, limits)
 
 
 def _reducer(pick: Callable[..., Any]) -> Any:

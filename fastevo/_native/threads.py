@@ -69,12 +69,15 @@ def usable_threads(n_jobs: int | None) -> int:
 
 
 @contextmanager
-def thread_team(threads: int) -> Iterator[Callable[[Callable[[int], object]], None]]:
+def thread_team(threads: int) -> Iterator[Callable[[Callable[[int], object]], object]]:
     """Yield `run(task)`, which calls `task(0)` to `task(threads - 1)` side by side and waits for all.
 
     The threads end with the block, so none is left for a fork to inherit.
     """
-    with ThreadPoolExecutor(max(threads - 1, 1), "fastevo") as pool:
+    if threads <= 1:
+        yield lambda task: task(0)
+        return
+    with ThreadPoolExecutor(threads - 1, "fastevo") as pool:
 
         def run(task: Callable[[int], object]) -> None:
             others = [pool.submit(task, member) for member in range(1, threads)]

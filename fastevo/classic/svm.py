@@ -25,9 +25,7 @@ def _check_positive(name: str, value: Any, finite: bool = True) -> None:
 
 def _check_count(name: str, value: Any) -> None:
     if not (
-        isinstance(value, Real)
-        and float(value) >= 0
-        and (isinstance(value, Integral) or float(value).is_integer())
+        isinstance(value, Real) and float(value) >= 0 and (isinstance(value, Integral) or float(value).is_integer())
     ):
         raise ValueError(f"{name} must be a whole number from 0, got {value!r}")
 
@@ -105,9 +103,7 @@ class SVM:
         if len(labels) != 2:
             raise ValueError(f"train_ys must hold two different labels, got {len(labels)}")
         updates = -1 if max_iter is None else int(max_iter) * UPDATES_A_ROW * len(xs)
-        model = _QuietSVC(C=self.C, tol=self.epsilon, max_iter=updates, **self._kernel_parameters()).fit(
-            xs, sides
-        )
+        model = _QuietSVC(C=self.C, tol=self.epsilon, max_iter=updates, **self._kernel_parameters()).fit(xs, sides)
         model.__class__ = SVC  # Only public classes are pickled.
         for stale in ("gs", "kernel_values"):
             vars(self).pop(stale, None)

@@ -42,9 +42,7 @@ def compile_solver() -> None:
 
 
 def _as_sparse(matrix: Any) -> Any:
-    return (sp.csr_array if sklearn.get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(
-        matrix
-    )
+    return (sp.csr_array if sklearn.get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(matrix)
 
 
 class KernelMachine(BaseEstimator):
@@ -151,16 +149,12 @@ class KernelMachine(BaseEstimator):
             raise ValueError(OVERFLOW_MESSAGE)
         self._predictor, self._gamma = predictor, predictor.spec.gamma
         self.support_, self.n_support_ = solution.support.astype(np.int32), solution.counts.astype(np.int32)
-        self.support_vectors_ = predictor.vectors = (
-            _as_sparse(predictor.vectors) if sparse else predictor.vectors
-        )
+        self.support_vectors_ = predictor.vectors = _as_sparse(predictor.vectors) if sparse else predictor.vectors
         coefficients = -solution.coefficients if self._sign < 0 else solution.coefficients
         self.dual_coef_ = _as_sparse(coefficients) if sparse else coefficients
         self.intercept_ = self._sign * solution.intercepts + 0.0
         steps = solution.outcomes["steps"]
-        self.n_iter_ = (
-            np.minimum(steps, 2**31 - 1).astype(np.int32) if len(solution.counts) > 1 else int(steps[0])
-        )
+        self.n_iter_ = np.minimum(steps, 2**31 - 1).astype(np.int32) if len(solution.counts) > 1 else int(steps[0])
         self.fit_status_, self.kkt_gap_ = (
             int(solution.outcomes["status"].any()),
             float(solution.outcomes["gap"].max()),
@@ -242,9 +236,7 @@ class KernelMachine(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         if (version := state.pop("_format")) > FORMAT:
-            raise ValueError(
-                f"This model is stored in format {version}. Upgrade fastevo, which reads up to {FORMAT}."
-            )
+            raise ValueError(f"This model is stored in format {version}. Upgrade fastevo, which reads up to {FORMAT}.")
         fitted = state.pop("_fitted", None)
         vars(self).update(state)
         if fitted:

@@ -76,9 +76,7 @@ def check_parameters(estimator: Any) -> None:
     for name, value in vars(estimator).items():
         if name in _RULES and not _RULES[name][0](value):
             owner, wanted = type(estimator).__name__, _RULES[name][1]
-            raise InvalidParameterError(
-                f"The {name!r} parameter of {owner} must be {wanted}. Got {value!r} instead."
-            )
+            raise InvalidParameterError(f"The {name!r} parameter of {owner} must be {wanted}. Got {value!r} instead.")
 
 
 def check_rows(estimator: Any, X: Any, reset: bool) -> Any:
@@ -103,9 +101,7 @@ def check_rows(estimator: Any, X: Any, reset: bool) -> Any:
 
 
 def check_kernel_result(matrix: Any, shape: tuple[int, int]) -> np.ndarray:
-    matrix = check_array(
-        matrix.toarray() if sp.issparse(matrix) else matrix, dtype=np.float64, input_name="kernel"
-    )
+    matrix = check_array(matrix.toarray() if sp.issparse(matrix) else matrix, dtype=np.float64, input_name="kernel")
     if matrix.shape != shape:
         raise ValueError(f"The kernel returned a matrix of shape {matrix.shape}, where {shape} was expected.")
     return matrix

@@ -58,9 +58,7 @@ class _Classifier(ClassifierMixin, KernelMachine):
 
         def train(solver: Solver, X: Any, start: Solution | None) -> Predictor:
             def predictor_for(bounds: np.ndarray, start: Solution | None) -> Predictor:
-                return Predictor.of(
-                    solver.matrix, X, classify(solver, labels, bounds, self.tol, nu, start), self.tol
-                )
+                return Predictor.of(solver.matrix, X, classify(solver, labels, bounds, self.tol, nu, start), self.tol)
 
             predictor = predictor_for(bounds, start)
             self.probA_ = self.probB_ = np.empty(0)
@@ -104,9 +102,7 @@ class _Classifier(ClassifierMixin, KernelMachine):
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         # Stopped before its first step, a model has no support vectors to tell which classes had rows.
         present = self.n_support_ > 0 if np.count_nonzero(self.n_support_) > 1 else self.n_support_ >= 0
-        return self._apply(
-            X, partial(probabilities, slopes=self.probA_, offsets=self.probB_, present=present)
-        )
+        return self._apply(X, partial(probabilities, slopes=self.probA_, offsets=self.probB_, present=present))
 
     @available_if(_offers_probability)
     def predict_log_proba(self, X: Any) -> np.ndarray:
@@ -246,9 +242,7 @@ class NuSVC(_Classifier):
 
     def _bounds(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if not (limit := largest_nu(labels, weights)):
-            raise ValueError(
-                "specified nu is infeasible: all samples with positive weights belong to the same class."
-            )
+            raise ValueError("specified nu is infeasible: all samples with positive weights belong to the same class.")
         if self.nu > limit * (1 + 1e-12):
             raise ValueError(f"specified nu is infeasible: the class sizes allow at most nu={limit:.12g}.")
         return weights

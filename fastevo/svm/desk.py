@@ -8,6 +8,7 @@ from fastevo._native.atomics import abandon, atomic_read, check_signals, perf_co
 from fastevo._native.bare import bare_helper
 from fastevo.svm import jobs
 from fastevo.svm.jobs import Bench, claim_item, post_job
+from fastevo.svm.newton import Face
 from fastevo.svm.selection import Variables
 from fastevo.svm.smo import Block
 
@@ -37,7 +38,8 @@ LEDGER = np.dtype(
         ("block_size", "i8"),
         ("spread", "f8"),  # how many violators there are to choose from, for each that is chosen
         ("gap", "f8"),
-        ("effort", "i8"),  # steps and rounds since a gap last halved
+        ("effort", "i8"),  # since a gap last halved, in steps on a small working set
+        ("creep", "i8"),  # steps since the last Newton step
         ("drift", "f8"),  # times a row's sensitivity, bounds the rounding error in its gradient
         ("floor", "f8"),  # the error that even float64 leaves in a gradient
         # Totals.
@@ -66,6 +68,7 @@ class Desk(NamedTuple):
     members: np.ndarray  # MEMBER records
     narrow: Block
     wide: Block
+    face: Face
     slots: np.ndarray  # for each of the cache's columns, its row there or -1
     trace: np.ndarray  # (entries, 3): time, gap and active variables, of the first program only
 

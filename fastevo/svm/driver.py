@@ -15,6 +15,7 @@ from fastevo.svm.desk import LEDGER, LEVEL, Desk
 from fastevo.svm.jobs import Bench, Board, row_stride
 from fastevo.svm.kernels import LANES
 from fastevo.svm.matrix import KernelMatrix
+from fastevo.svm.newton import MAX_FREE, Face
 from fastevo.svm.programs import COUNT, Programs
 from fastevo.svm.progress import progress_bar
 from fastevo.svm.report import PHASES, FitReport
@@ -56,9 +57,7 @@ def _plan(matrix: KernelMatrix, sizes: np.ndarray, settings: Settings) -> _Plan:
     block_bytes = 8 * block * row_stride(block)
     # Fresh memory costs as much to touch as a cheap kernel does to compute, unless later programs reuse it.
     dear = cost > (7e-10 if len(sizes) > 2 or variables <= 1024 else 2e-9) and matrix.float32_limit > 0
-    cache_values = dear * min(
-        variables * row_stride(variables), int(max(allowance - block_bytes, 0) / 64) * 16
-    )
+    cache_values = dear * min(variables * row_stride(variables), int(max(allowance - block_bytes, 0) / 64) * 16)
     leader_bytes = block_bytes + 4 * cache_values + _BYTES_A_VARIABLE * variables
     seconds = len(sizes) * (1e-5 + variables * (2e-7 + variables * cost / 2))
     threads = max(min(settings.threads, int(seconds / _SECONDS_FOR_A_THREAD)), 1)
@@ -83,6 +82,7 @@ def _new_board(matrix: KernelMatrix, plan: _Plan, linear: bool) -> Board:
 def _new_desk(matrix: KernelMatrix, plan: _Plan, board: Board, ledger: np.ndarray, trace: np.ndarray) -> Desk:
     leader = ledger["leader"][0]
     size, stride = plan.variables * (leader >= 0), row_stride(plan.block)
+    free = min(plan.block, MAX_FREE)
     listed, vectors = int(size / (1 - SHRINK_SHARE)) + 1, aligned_empty(6 * stride)
 
     def block(matrices: np.ndarray) -> Block:
@@ -110,6 +110,9 @@ def _new_desk(matrix: KernelMatrix, plan: _Plan, board: Board, ledger: np.ndarra
         members=np.empty(plan.block, MEMBER),
         narrow=block(board.narrow_blocks),
         wide=block(board.wide_blocks),
+        face=Face(
+            np.empty((free, free)), np.empty(free), np.empty(free), np.empty(free, np.int64), np.zeros(2, np.int64)
+        ),
         slots=np.empty(size, np.int64),
         trace=trace,
     )
@@ -149,21 +152,15 @@ class Solver:
 
         after = self.settings.progress_after
         bar = (
-            nullcontext()
-            if after is None
-            else progress_bar(board.signals, ledgers, programs.tolerances[order], after)
+            nullcontext() if after is None else progress_bar(board.signals, ledgers, programs.tolerances[order], after)
         )
         try:
             with (
                 bar,
-                ThreadPoolExecutor(plan.threads - 1, "fastevo")
-                if plan.threads > 1
-                else nullcontext() as pool,
+                ThreadPoolExecutor(plan.threads - 1, "fastevo") if plan.threads > 1 else nullcontext() as pool,
             ):
                 try:
-                    others = (
-                        [pool.submit(take_part, thread) for thread in range(1, plan.threads)] if pool else []
-                    )
+                    others = [pool.submit(take_part, thread) for thread in range(1, plan.threads)] if pool else []
                     take_part(0)
                 finally:
                     board.signals[jobs.CANCELLED] = 1
@@ -201,9 +198,7 @@ class Solver:
         report.rounds += int(ledgers["rounds"].sum())
         report.threads = max(report.threads, plan.threads)
         leader_bytes = (
-            8 * plan.block * row_stride(plan.block)
-            + 4 * plan.cache_values
-            + _BYTES_A_VARIABLE * plan.variables
+            8 * plan.block * row_stride(plan.block) + 4 * plan.cache_values + _BYTES_A_VARIABLE * plan.variables
         )
         report.memory_bytes = max(report.memory_bytes, plan.leaders * leader_bytes)
         if not len(report.trace):

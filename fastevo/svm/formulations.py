@@ -51,9 +51,7 @@ def _solution(programs: Programs, alphas: np.ndarray, intercepts: np.ndarray, en
     counts = np.searchsorted(used, ends)
     counts[1:] -= counts[:-1].copy()
     bounded = np.count_nonzero(sizes == programs.bounds)
-    return Solution(
-        programs.rows[used], counts, alphas.take(used, axis=1), intercepts, programs.outcomes, int(bounded)
-    )
+    return Solution(programs.rows[used], counts, alphas.take(used, axis=1), intercepts, programs.outcomes, int(bounded))
 
 
 def largest_nu(labels: np.ndarray, bounds: np.ndarray) -> float:
@@ -83,23 +81,17 @@ def classify(
     masses = np.zeros(len(first))
     if nu:
         totals = np.bincount(labels, bounds)
-        masses = np.minimum(
-            nu * (totals[first] + totals[second]) / 2, np.minimum(totals[first], totals[second])
-        )
+        masses = np.minimum(nu * (totals[first] + totals[second]) / 2, np.minimum(totals[first], totals[second]))
     guess, outcomes = _guess(start, rows, len(labels), n_classes - 1), np.zeros(len(first), OUTCOME)
     empty = np.sign(counts[first]) - np.sign(counts[second])
     for pair in np.flatnonzero(empty):  # The solver leaves these alone, so no guess may stay.
         for position, count, slot in sides[pair]:
             guess[slot, position : position + count] = 0
     tolerances, margin = _tolerances(tol, masses), 0.0 if nu else 1.0
-    programs = Programs(
-        rows, bounds[rows], np.zeros(len(rows)), margin, sides, masses, tolerances, guess, outcomes
-    )
+    programs = Programs(rows, bounds[rows], np.zeros(len(rows)), margin, sides, masses, tolerances, guess, outcomes)
     solver.solve(programs)
     # A class without rows loses to any other everywhere.
-    solution = _solution(
-        programs, programs.alphas, (outcomes["level"] + outcomes["second_level"]) / 2 + empty, ends
-    )
+    solution = _solution(programs, programs.alphas, (outcomes["level"] + outcomes["second_level"]) / 2 + empty, ends)
     return _with_unit_margins(solution, np.where(masses > 0, nu_margins(outcomes), 1.0)) if nu else solution
 
 
@@ -152,21 +144,22 @@ def regress(
         outcomes,
     )
     solver.solve(programs)
+    if nu and programs.alphas.all(axis=0).any() and not outcomes["status"][0]:
+        # The tube has no width, and rows have both multipliers. Their sum must meet the tolerance across groups.
+        steps, programs.tolerances[0] = outcomes["steps"][0], tol / 4
+        solver.solve(programs)
+        outcomes["steps"] += steps
     intercepts = (outcomes["level"] + outcomes["second_level"]) / 2 + middle
     return _solution(programs, programs.alphas.sum(axis=0, keepdims=True), intercepts, np.array([len(rows)]))
 
 
-def enclose(
-    solver: Solver, bounds: np.ndarray, tol: float, nu: float, start: Solution | None = None
-) -> Solution:
+def enclose(solver: Solver, bounds: np.ndarray, tol: float, nu: float, start: Solution | None = None) -> Solution:
     """The one-class SVM."""
     rows = np.flatnonzero(bounds)
     sides = np.array([[[0, len(rows), 0], [0, 0, 0]]])
     masses, outcomes = np.array([nu * bounds.sum()]), np.zeros(1, OUTCOME)
     guess, tolerances = _guess(start, rows, len(bounds), 1), _tolerances(tol, masses)
-    programs = Programs(
-        rows, bounds[rows], np.zeros(len(rows)), 0.0, sides, masses, tolerances, guess, outcomes
-    )
+    programs = Programs(rows, bounds[rows], np.zeros(len(rows)), 0.0, sides, masses, tolerances, guess, outcomes)
     solver.solve(programs)
     # Any level within the gap is optimal. The highest leaves only rows at their bound outside, as `nu` promises,
     # where the mean would also put half of those on the boundary out.

@@ -60,9 +60,7 @@ def row_stride(size: int) -> int:
 
 
 @bare_helper
-def _add_cached(
-    cache: np.ndarray, stride: int, slots: np.ndarray, weights: np.ndarray, out: np.ndarray
-) -> None:
+def _add_cached(cache: np.ndarray, stride: int, slots: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     # Eight rows at a time are few enough streams for the processor to read ahead.
     for first in range(0, len(slots), 8):
         for column in range(0, len(out), LANES):
@@ -73,9 +71,7 @@ def _add_cached(
 
 
 @bare_helper
-def _copy_cached(
-    cache: np.ndarray, stride: int, slots: np.ndarray, places: np.ndarray, block: np.ndarray
-) -> None:
+def _copy_cached(cache: np.ndarray, stride: int, slots: np.ndarray, places: np.ndarray, block: np.ndarray) -> None:
     for k in range(len(slots)):
         row, out = cache[slots[k] * stride :], block[k * row_stride(len(places)) :]
         store(out, (len(places) - 1) // LANES * LANES, full_like(load_panel(cache, 0), 0))
@@ -131,9 +127,7 @@ def claim_item(bench: Bench, leader: int) -> bool:
 
 
 @bare_helper
-def post_job(
-    board: Board, leader: int, kind: int, wide: bool, shape: tuple[int, int], seconds_a_value: float
-) -> int:
+def post_job(board: Board, leader: int, kind: int, wide: bool, shape: tuple[int, int], seconds_a_value: float) -> int:
     """Offer the leader's listed sources and targets, `shape` of them, as a job. Returns its number of items."""
     job, (n_sources, n_targets) = board.counters[leader], shape
     panels, panel_seconds = (n_targets + LANES - 1) // LANES, (n_sources + 32) * LANES * seconds_a_value

@@ -6,7 +6,7 @@ weighted sum or a store. A value does not depend on its place in a tile, so work
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from fastevo._native.lanes import (
     add_to,
     exp2,
     full_like,
-    load_columns,
+    load_first,
     load_panel,
     minimum,
     prefetch,
     store,
+    store_transposed,
     width,
 )
 
@@ -59,10 +60,10 @@ class Kernel(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's buffers. Their float type decides the precision of the kernel values."""
 
-    panel: np.ndarray  # (features, lanes), flat
+    panel: np.ndarray  # (features rounded up to whole squares, lanes), flat
     offsets: np.ndarray  # (lanes,)
     tile: np.ndarray  # (TILE, lanes), flat
-    sources: np.ndarray  # (sources at a time, features), dense only
+    sources: np.ndarray  # (sources at a time, features rounded up likewise), dense only
     starts: np.ndarray  # (2 * SQUARE,) integers, dense only
     places: np.ndarray  # sparse only: each feature's place in the panel, or 0 for its row of zeros
 
@@ -77,29 +78,39 @@ class Sums(NamedTuple):
 
 
 @bare_helper
-def _load_dense_sources(
-    rows: Rows, chosen: np.ndarray, center: np.ndarray, scale: float, out: np.ndarray
-) -> None:
+def _read(values: np.ndarray, start: int, ahead: int, first: int, center: np.ndarray) -> Any:
+    """A row's centred features from `first` on, while memory delivers the same of a row that comes later."""
+    prefetch(values, ahead + first)
+    return load_first(values, start + first, len(center) - first) - load_first(center, first, len(center) - first)
+
+
+@bare_helper
+def _load_dense_sources(rows: Rows, chosen: np.ndarray, center: np.ndarray, scale: float, out: np.ndarray) -> None:
     for k in range(len(chosen)):
-        start = np.uint64(chosen[k] * rows.stride)
-        for feature in range(len(center)):
-            out[k, feature] = (rows.values[start + np.uint64(feature)] - center[feature]) * scale
+        start, ahead = chosen[k] * rows.stride, chosen[min(k + 2, len(chosen) - 1)] * rows.stride
+        for first in range(0, len(center), SQUARE):
+            store(out, k * out.shape[1] + first, _read(rows.values, start, ahead, first, center) * scale)
 
 
 @bare_helper
 def _pack_dense(rows: Rows, chosen: np.ndarray, center: np.ndarray, scale: float, scratch: Scratch) -> None:
-    """Transpose the first panel of the chosen rows, while memory delivers the ones that come next."""
-    lanes = width(load_panel(scratch.panel, 0))
+    """Transpose the first panel of the chosen rows, a square at a time."""
+    lanes, values, starts = width(load_panel(scratch.panel, 0)), rows.values, scratch.starts
     for lane in range(0, lanes, SQUARE):
         for k in range(2 * SQUARE):
-            scratch.starts[k] = chosen[min(lane + k, len(chosen) - 1)] * rows.stride
+            starts[k] = chosen[min(lane + k, len(chosen) - 1)] * rows.stride
         for first in range(0, len(center), SQUARE):
-            columns = load_columns(rows.values, scratch.starts, first, len(center) - first)
-            for k in range(SQUARE):
-                prefetch(rows.values, scratch.starts[SQUARE + k] + first)
-                if first + k < len(center):
-                    centered = columns[k] - center[np.uint64(first + k)]
-                    store(scratch.panel, (first + k) * lanes + lane, centered * scale)
+            square = (
+                _read(values, starts[0], starts[8], first, center) * scale,
+                _read(values, starts[1], starts[9], first, center) * scale,
+                _read(values, starts[2], starts[10], first, center) * scale,
+                _read(values, starts[3], starts[11], first, center) * scale,
+                _read(values, starts[4], starts[12], first, center) * scale,
+                _read(values, starts[5], starts[13], first, center) * scale,
+                _read(values, starts[6], starts[14], first, center) * scale,
+                _read(values, starts[7], starts[15], first, center) * scale,
+            )
+            store_transposed(scratch.panel, first * lanes + lane, lanes, square)
 
 
 @bare_helper
@@ -126,7 +137,7 @@ def _forget_places(rows: Rows, chosen: np.ndarray, places: np.ndarray) -> None:
 
 
 @bare_helper
-def _dense_dots(sources: np.ndarray, differences: bool, panel: np.ndarray, tile: np.ndarray) -> None:
+def _dense_dots(kernel: Kernel, sources: np.ndarray, panel: np.ndarray, tile: np.ndarray) -> None:
     """Four sources share each load of the panel, which keeps the multipliers busy."""
     last = len(sources) - 1
     zeros = full_like(load_panel(panel, 0), 0)
@@ -139,14 +150,14 @@ def _dense_dots(sources: np.ndarray, differences: bool, panel: np.ndarray, tile:
             sources[min(k + 3, last)],
         )
         sum_a = sum_b = sum_c = sum_d = zeros
-        if differences:
-            for feature in range(len(a)):
+        if kernel.storage == DIFFERENCES:
+            for feature in range(len(kernel.center)):
                 x = load_panel(panel, feature * lanes)
                 to_a, to_b, to_c, to_d = x - a[feature], x - b[feature], x - c[feature], x - d[feature]
                 sum_a, sum_b = sum_a - to_a * to_a, sum_b - to_b * to_b
                 sum_c, sum_d = sum_c - to_c * to_c, sum_d - to_d * to_d
         else:
-            for feature in range(len(a)):
+            for feature in range(len(kernel.center)):
                 x = load_panel(panel, feature * lanes)
                 sum_a, sum_b = sum_a + x * a[feature], sum_b + x * b[feature]
                 sum_c, sum_d = sum_c + x * c[feature], sum_d + x * d[feature]
@@ -157,9 +168,7 @@ def _dense_dots(sources: np.ndarray, differences: bool, panel: np.ndarray, tile:
 
 
 @bare_helper
-def _sparse_dots(
-    rows: Rows, chosen: np.ndarray, panel: np.ndarray, places: np.ndarray, tile: np.ndarray
-) -> None:
+def _sparse_dots(rows: Rows, chosen: np.ndarray, panel: np.ndarray, places: np.ndarray, tile: np.ndarray) -> None:
     zeros = full_like(load_panel(panel, 0), 0)
     lanes, one = width(zeros), np.uint64(1)
     for k in range(len(chosen)):
@@ -169,9 +178,7 @@ def _sparse_dots(
         for pair in range((stop - start) >> 1):
             entry = np.uint64(start + 2 * pair)
             even = even + load_panel(panel, places[rows.features[entry]] * lanes) * rows.values[entry]
-            odd = (
-                odd + load_panel(panel, places[rows.features[entry + one]] * lanes) * rows.values[entry + one]
-            )
+            odd = odd + load_panel(panel, places[rows.features[entry + one]] * lanes) * rows.values[entry + one]
         if (stop - start) & 1:
             even = even + load_panel(panel, places[rows.features[stop - 1]] * lanes) * rows.values[stop - 1]
         store(tile, k * lanes, even + odd)
@@ -248,9 +255,7 @@ def evaluate(
                 elif storage == PRECOMPUTED:
                     _look_up(kernel, chosen, packed, tile)
                 else:
-                    _dense_dots(
-                        scratch.sources[first - start : last - start], storage == DIFFERENCES, panel, tile
-                    )
+                    _dense_dots(kernel, scratch.sources[first - start : last - start], panel, tile)
                 _apply_function(kernel, chosen, scratch.offsets, tile)
                 if stride:
                     for k in range(last - first):

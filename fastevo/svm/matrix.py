@@ -24,9 +24,7 @@ _TINY = 4096  # values: data this small are dense, whatever they hold
 _FAR = 256.0  # scaled squared norm beyond which an RBF's expanded square loses too many digits
 _CENTER_SAMPLE = 31
 # The first sentence is scikit-learn's, since callers match on it.
-OVERFLOW_MESSAGE = (
-    "The dual coefficients or intercepts are not finite. Kernel values overflow: scale the data."
-)
+OVERFLOW_MESSAGE = "The dual coefficients or intercepts are not finite. Kernel values overflow: scale the data."
 
 
 class KernelSpec(NamedTuple):
@@ -98,9 +96,13 @@ def variance(X: Any) -> float:
     return max(squares / size - (total / size) * (total / size), 0.0) if math.isfinite(squares) else math.inf
 
 
+def _sample(X: Any) -> Any:
+    return X[:: max(X.shape[0] // _CENTER_SAMPLE, 1)]
+
+
 def median_row(X: Any) -> np.ndarray:
     """A typical row. A median ignores outliers, and keeps a column sparse when most of it is one value."""
-    sample = X[:: max(X.shape[0] // _CENTER_SAMPLE, 1)]
+    sample = _sample(X)
     if not sp.issparse(X):
         return np.sort(sample, axis=0)[len(sample) // 2]
     center = np.zeros(X.shape[1])
@@ -108,6 +110,15 @@ def median_row(X: Any) -> np.ndarray:
     if len(full := features[counts == sample.shape[0]]):
         center[full] = median_row(sample[:, full].toarray())
     return center
+
+
+def linear_center(X: Any) -> np.ndarray:
+    """Where to put the origin for a linear kernel: it moves only if the rows lie far from it, for their spread."""
+    center = median_row(X)
+    with np.errstate(over="ignore"):
+        offsets = centered(_sample(X), center)
+        spread = np.square(offsets.data if sp.issparse(offsets) else offsets).sum() / offsets.shape[0]
+        return center if center @ center > 4 * spread else np.zeros_like(center)
 
 
 def centered(X: Any, center: np.ndarray) -> Any:
@@ -136,7 +147,7 @@ class KernelMatrix:
             X = X.toarray()
         X = X if sp.issparse(X) else np.ascontiguousarray(X)
         if X.shape[0] and (spec.name == "rbf" or (spec.name == "linear" and movable)):
-            self.center = median_row(X)
+            self.center = median_row(X) if spec.name == "rbf" else linear_center(X)
         if spec.name == "rbf":
             self.scale *= math.sqrt(2 / math.log(2))  # Dot products then come out as powers of two.
         self.norms, counts = self._measure(X)
@@ -183,9 +194,7 @@ class KernelMatrix:
             starts = np.concatenate(([0], np.cumsum(counts)))
             values, features = np.empty(starts[-1] + 1), np.empty(starts[-1] + 1, np.uint32)
             _compress(read_only(X), read_only(self.center), values, features)
-        return Rows(
-            read_only(values), read_only(features, np.uint32), read_only(starts, np.int64), offsets, 0
-        )
+        return Rows(read_only(values), read_only(features, np.uint32), read_only(starts, np.int64), offsets, 0)
 
     def against(self, Z: Any) -> tuple[Kernel, np.ndarray]:
         """The kernel with the rows of `Z` as its targets, and their sensitivities."""
@@ -193,14 +202,15 @@ class KernelMatrix:
             Z = Z.toarray()
         Z = Z if sp.issparse(Z) else np.ascontiguousarray(Z)
         norms, counts = self._measure(Z)
-        return self.kernel._replace(targets=self._lay_out(Z, self.storage, norms, counts)), self._sensitivity(
-            norms
-        )
+        return self.kernel._replace(targets=self._lay_out(Z, self.storage, norms, counts)), self._sensitivity(norms)
 
     @cached_property
     def sensitivity(self) -> np.ndarray:
         """`s` such that rounding moves `K[i, j]` by at most about `s[i] * s[j]` machine epsilons."""
-        return self._sensitivity(self.norms)
+        sensitivity = self._sensitivity(self.norms)
+        if not sensitivity.max(initial=0) < 1e150:
+            raise ValueError(OVERFLOW_MESSAGE)
+        return sensitivity
 
     def _sensitivity(self, norms: np.ndarray) -> np.ndarray:
         growth = 1 + math.sqrt(self.values_a_row) / 8  # Rounding errors add up along a dot product.
@@ -208,9 +218,7 @@ class KernelMatrix:
             return np.sqrt(2 * growth + np.sqrt(norms))
         if self.spec.name == "poly":
             with np.errstate(over="ignore"):
-                return np.sqrt(
-                    growth * max(self.spec.degree, 1) * (norms + abs(self.spec.coef0)) ** self.spec.degree
-                )
+                return np.sqrt(growth * max(self.spec.degree, 1) * (norms + abs(self.spec.coef0)) ** self.spec.degree)
         floor = {"rbf": 2.0, "sigmoid": 2.0 + abs(self.spec.coef0)}.get(self.spec.name, 0.0)
         return np.sqrt(growth * norms + floor)
 
@@ -221,14 +229,14 @@ class KernelMatrix:
 
     @cached_property
     def float32_limit(self) -> float:
-        """The sensitivity below which a row's kernel values fit float32 and keep some digits; 0 if these rows' do not."""
+        """The sensitivity below which a row's kernel values suit float32; 0 if these rows' do not."""
         limit = 1e2 if self.spec.name in ("rbf", "sigmoid") else 1e5
         in_range = 1e-15 < self.scale < 1e15 and 1e-4 < self.sensitivity.max(initial=0) < limit
         return limit if in_range and self.storage != PRECOMPUTED else 0.0
 
     def scratch(self, kernel: Kernel) -> tuple[Scratch, Scratch]:
         """One thread's buffers for `kernel`: the same memory, seen as float32 and as float64."""
-        panel_rows = n_dense = len(kernel.center)
+        panel_rows = n_dense = -(-len(kernel.center) // SQUARE) * SQUARE
         if self.storage == SPARSE:
             counts, starts = np.diff(kernel.targets.starts), kernel.targets.starts
             panel_rows = min(self.n_features, LANES * counts.max(), starts[-1])

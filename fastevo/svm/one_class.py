@@ -53,9 +53,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
 
     def _prepare(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Train]:
         def train(solver: Solver, X: Any, start: Solution | None) -> Predictor:
-            predictor = Predictor.of(
-                solver.matrix, X, enclose(solver, weights, self.tol, self.nu, start), self.tol
-            )
+            predictor = Predictor.of(solver.matrix, X, enclose(solver, weights, self.tol, self.nu, start), self.tol)
             self.offset_ = -predictor.solution.intercepts
             return predictor
 

@@ -12,12 +12,14 @@ from fastevo._native.bare import bare_jit
 from fastevo._native.threads import thread_team, usable_threads
 from fastevo.svm.desk import EPSILON_32
 from fastevo.svm.formulations import Solution, pair_of_coefficient
-from fastevo.svm.kernels import LANES, Kernel, Sums, evaluate_now
-from fastevo.svm.matrix import OVERFLOW_MESSAGE, KernelMatrix, KernelSpec, centered, median_row
+from fastevo.svm.kernels import LANES, SPARSE, Kernel, Sums, evaluate_now
+from fastevo.svm.matrix import OVERFLOW_MESSAGE, KernelMatrix, KernelSpec, centered, linear_center
+from fastevo.svm.tiles import kernel_block
 
 Finish = Callable[[np.ndarray], np.ndarray]  # (pairs, rows) decision values -> something for each row
 
 _SMALL_MODEL = 512  # support vectors, up to which every value is float64
+_FEW_ROWS = 4
 _PROBES = 64  # support vectors on which float32's error is measured
 _SAFETY = 8  # No row's error is expected above this many times the worst probe's.
 _SECONDS_FOR_A_THREAD = 3e-4
@@ -60,9 +62,7 @@ def class_scores(values: np.ndarray) -> np.ndarray:
 class Predictor:
     """Evaluates a solution. `vectors` are its support vectors; a precomputed kernel needs none."""
 
-    def __init__(
-        self, spec: KernelSpec, vectors: Any, solution: Solution, tol: float, movable: bool = True
-    ) -> None:
+    def __init__(self, spec: KernelSpec, vectors: Any, solution: Solution, tol: float, movable: bool = True) -> None:
         self.spec, self.vectors, self.solution, self.tol = spec, vectors, solution, min(tol, 1e-3)
         self._movable = movable
 
@@ -76,41 +76,34 @@ class Predictor:
             predictor.solution = solution._replace(intercepts=intercepts)
         return predictor
 
-    def _combine(self, rows: Any) -> Any:
-        """`rows.T @ weights`, where `weights` is (support vectors, pairs)."""
+    @cached_property
+    def _weights(self) -> Any:
+        """(pairs, support vectors): sparse if there are several pairs, since each uses only two classes' vectors."""
         coefficients, counts = self.solution.coefficients, self.solution.counts
-        if len(coefficients) == 1 and not sp.issparse(rows):
-            return rows.T @ coefficients.T
+        if len(coefficients) == 1:
+            return coefficients
         pairs = np.repeat(self._outputs, counts, axis=0).ravel()
-        starts, shape = (
-            np.arange(0, len(pairs) + 1, len(coefficients)),
-            (counts.sum(), len(self.solution.intercepts)),
-        )
-        weights = sp.csr_array((coefficients.T.flatten(), pairs, starts), shape=shape)
+        starts, shape = np.arange(0, len(pairs) + 1, len(coefficients)), (len(self.solution.intercepts), counts.sum())
+        weights = sp.csc_array((coefficients.T.flatten(), pairs, starts), shape=shape)
         weights.eliminate_zeros()
-        return (weights.T @ rows).T
+        return weights.tocsr()
 
     @cached_property
     def directions(self) -> Any:
         """(features, pairs): the weight vectors under a linear kernel, sparse if the support vectors are."""
-        # Coefficients sum to zero only up to rounding, which a far origin would magnify.
-        movable = self._movable and self.vectors.shape[0]
-        return self._combine(centered(self.vectors, median_row(self.vectors)) if movable else self.vectors)
+        vectors = self.vectors
+        if self._movable and vectors.shape[0]:
+            # Coefficients sum to zero only up to rounding, which a far origin would magnify.
+            vectors = centered(vectors, linear_center(vectors))
+        return ((sp.csr_array(self._weights) if sp.issparse(vectors) else self._weights) @ vectors).T
 
     @cached_property
     def _linear_map(self) -> Any:
         """What the input, or under a precomputed kernel its support vectors' columns, is multiplied by."""
-        if self.spec.name == "linear":
-            weights = self.directions
-        else:
-            weights = self._combine(sp.eye_array(len(self.solution.support), format="csr"))
+        weights = self.directions if self.spec.name == "linear" else self._weights.T
         if not sp.issparse(weights):
             return weights
-        return (
-            weights.toarray(order="C")
-            if math.prod(weights.shape) <= 4 * weights.nnz + 2**20
-            else weights.tocsr()
-        )
+        return weights.toarray(order="C") if math.prod(weights.shape) <= 4 * weights.nnz + 2**20 else weights.tocsr()
 
     @cached_property
     def _outputs(self) -> np.ndarray:
@@ -157,12 +150,17 @@ class Predictor:
             below = max(below, self.tol / (_SAFETY * worst + EPSILON_32 * sizes.max()))
         return min(below, matrix.float32_limit)
 
-    def _values(self, X: Any, float32_below: float) -> np.ndarray:
+    def _values(self, X: Any, float32_below: float, n_jobs: int | None = 1) -> np.ndarray:
         """(pairs, rows) decision values."""
         if self.spec.name in ("linear", "precomputed") or not len(self.solution.support):
             columns = X if self.spec.name == "linear" else X[:, self.solution.support]
             sums = columns @ self._linear_map
             sums = (sums.toarray() if sp.issparse(sums) else sums).T
+        elif X.shape[0] <= _FEW_ROWS and len(self.solution.support) > _SMALL_MODEL and self._matrix.storage != SPARSE:
+            # A few rows would leave most lanes empty, so the support vectors take the lanes.
+            kernel, rows = self._matrix.against(X)[0], np.arange(X.shape[0])
+            mirrored = kernel._replace(sources=kernel.targets, targets=kernel.sources)
+            sums = self._weights @ kernel_block(self._matrix, mirrored, rows, self._sources[0], n_jobs).T
         else:
             kernel, sensitivity = self._matrix.against(X)
             narrow = sensitivity < float32_below
@@ -192,18 +190,14 @@ class Predictor:
             row_seconds = n_support * (self._matrix.seconds_a_value + 2e-11 * slots)
             held += len(self._matrix.kernel.center) * sp.issparse(X)
             float32_below = (
-                self._float32_below
-                if n_support > _SMALL_MODEL and n_rows > 2 * _PROBES and not exact
-                else 0.0
+                self._float32_below if n_support > _SMALL_MODEL and n_rows > 2 * _PROBES and not exact else 0.0
             )
         wanted = min(int(n_rows * row_seconds / _SECONDS_FOR_A_THREAD), n_rows // LANES)
         threads = min(usable_threads(n_jobs), wanted) if wanted > 1 else 1
-        size = max(
-            min(_SECONDS_A_CHUNK / row_seconds, _VALUES_A_CHUNK / held / threads, 2**19 / n_pairs), LANES
-        )
+        size = max(min(_SECONDS_A_CHUNK / row_seconds, _VALUES_A_CHUNK / held / threads, 2**19 / n_pairs), LANES)
         chunks = math.ceil(n_rows / size / threads) * threads
         if chunks == 1:
-            return finish(self._values(X, float32_below))
+            return finish(self._values(X, float32_below, n_jobs))
         size = math.ceil(n_rows / chunks / LANES) * LANES
         pending, results = list(range(0, n_rows, size))[::-1], {}
 

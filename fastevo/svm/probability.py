@@ -83,14 +83,10 @@ def fit_sigmoids(
         for start in range(0, len(held), batch):
             part = held[start : start + batch]
             values = predictor.apply(X[part], np.transpose, n_jobs)
-            held_out[fold::FOLDS][start : start + batch] = np.take_along_axis(
-                values, pairs[labels[part]], axis=1
-            )
+            held_out[fold::FOLDS][start : start + batch] = np.take_along_axis(values, pairs[labels[part]], axis=1)
     by_class = np.split(held_out, counts.cumsum()[:-1])
     sigmoids = [
-        fit_sigmoid(
-            np.concatenate((by_class[first][:, second - 1], by_class[second][:, first])), counts[first]
-        )
+        fit_sigmoid(np.concatenate((by_class[first][:, second - 1], by_class[second][:, first])), counts[first])
         for first, second in zip(*class_pairs(n_classes), strict=True)
     ]
     return np.array(sigmoids).T.copy()
@@ -124,9 +120,7 @@ def _couple(pairwise: np.ndarray, form: np.ndarray, out: np.ndarray) -> None:
             x[i] /= form[i, i]
 
 
-def probabilities(
-    values: np.ndarray, slopes: np.ndarray, offsets: np.ndarray, present: np.ndarray
-) -> np.ndarray:
+def probabilities(values: np.ndarray, slopes: np.ndarray, offsets: np.ndarray, present: np.ndarray) -> np.ndarray:
     """(rows, classes) from (pairs, rows) decision values. A class that is not `present` gets 0."""
     first, second = class_pairs(len(present))
     pairs, classes = present[first] & present[second], np.count_nonzero(present)

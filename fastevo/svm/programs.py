@@ -15,7 +15,7 @@ import numpy as np
 from fastevo._native.bare import bare_helper
 from fastevo.svm.selection import Variables, set_alpha
 
-CONVERGED, STEP_LIMIT, TIME_LIMIT, STALLED, ROUNDING, OVERFLOW = range(6)
+CONVERGED, STEP_LIMIT, STALLED, ROUNDING, TIME_LIMIT, OVERFLOW = range(6)  # Pickles hold these numbers.
 START, COUNT, SLOT = range(3)
 
 OUTCOME = np.dtype(
@@ -36,13 +36,9 @@ class Programs(NamedTuple):
 
     rows: np.ndarray  # (positions,) the row of the data at each position
     bounds: np.ndarray  # (positions,)
-    targets: (
-        np.ndarray
-    )  # (positions,) The linear term is the target, plus `margin` on side 0, minus it on side 1.
+    targets: np.ndarray  # (positions,) The linear term is the target, plus `margin` on side 0, minus it on side 1.
     margin: float
-    sides: (
-        np.ndarray
-    )  # (programs, 2, 3): the first position, their count, and the row of `alphas` that they use
+    sides: np.ndarray  # (programs, 2, 3): the first position, their count, and the row of `alphas` that they use
     masses: np.ndarray  # (programs,) 0 for one group with sum 0
     tolerances: np.ndarray  # (programs,) the gap to reach
     alphas: np.ndarray  # (slots, positions): a guess going in, the solution coming out
@@ -57,9 +53,7 @@ def count_groups(programs: Programs, index: int) -> int:
 @bare_helper
 def _variable(sides: np.ndarray, side: int, k: int) -> int:
     """A row's two variables are neighbours, so that they can share its kernel values."""
-    return (
-        2 * k + side if sides[0, START] == sides[1, START] and sides[1, COUNT] else side * sides[0, COUNT] + k
-    )
+    return 2 * k + side if sides[0, START] == sides[1, START] and sides[1, COUNT] else side * sides[0, COUNT] + k
 
 
 @bare_helper
@@ -87,7 +81,8 @@ def pose(programs: Programs, index: int, variables: Variables) -> int:
         sign, total, guess = 1 - 2 * side, 0.0, programs.alphas[sides[side, SLOT], sides[side, START] :]
         for k in range(sides[side, COUNT]):
             total += max(sign * guess[k], 0.0)
-        stretch, total = mass / total if mass > 0 and total > 0 else 1.0, 0.0
+        # A hair more keeps multipliers at their bound in spite of rounding.
+        stretch, total = mass / total * (1 + 1e-13) if mass > 0 and total > 0 else 1.0, 0.0
         for k in range(sides[side, COUNT]):
             variable, position = _variable(sides, side, k), sides[side, START] + k
             detail, bound = variables.details[variable], programs.bounds[position]

@@ -13,15 +13,11 @@ _REFRESH_SECONDS = 0.1
 
 
 @contextmanager
-def progress_bar(
-    signals: np.ndarray, ledgers: np.ndarray, tolerances: np.ndarray, after: float
-) -> Iterator[None]:
+def progress_bar(signals: np.ndarray, ledgers: np.ndarray, tolerances: np.ndarray, after: float) -> Iterator[None]:
     """Draw, from `after` seconds on, the share of programs solved; or of one, how far its gap has come down."""
     from tqdm import tqdm
 
-    bar = tqdm(
-        total=1.0, desc="fit", delay=after, bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-    )
+    bar = tqdm(total=1.0, desc="fit", delay=after, bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}")
     finished, worst = threading.Event(), 0.0
 
     def draw() -> None:

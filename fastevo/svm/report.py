@@ -52,9 +52,7 @@ class FitReport:
 
     @property
     def values_a_second(self) -> float:
-        return self.kernel_values / max(
-            self.seconds["kernel values"] + self.seconds["gradient updates"], 1e-9
-        )
+        return self.kernel_values / max(self.seconds["kernel values"] + self.seconds["gradient updates"], 1e-9)
 
     @property
     def precision(self) -> str:
@@ -70,8 +68,7 @@ class FitReport:
         total = max(self.total_seconds, 1e-9)
         lines = [f"{'phase':<18}{'seconds':>9}{'share':>7}"]
         lines += [
-            f"{name:<18}{spent:9.4f}{spent / total:7.0%}"
-            for name, spent in (self.seconds | {"total": total}).items()
+            f"{name:<18}{spent:9.4f}{spent / total:7.0%}" for name, spent in (self.seconds | {"total": total}).items()
         ]
         facts = {
             "kernel values": f"{self.kernel_values:,} ({self.values_a_second / 1e6:,.0f} million a second)",
@@ -84,6 +81,4 @@ class FitReport:
         lines += ["", *(f"{name:<18}{fact}" for name, fact in facts.items())]
         lines += ["", f"{'seconds':>9}{'gap':>11}{'active':>11}"]
         shown = np.linspace(0, len(self.trace) - 1, min(len(self.trace), _TRACE_LINES)).astype(int)
-        return "\n".join(
-            lines + [f"{at:9.4f}{gap:11.2e}{active:11,.0f}" for at, gap, active in self.trace[shown]]
-        )
+        return "\n".join(lines + [f"{at:9.4f}{gap:11.2e}{active:11,.0f}" for at, gap, active in self.trace[shown]])

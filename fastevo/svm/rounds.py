@@ -16,6 +16,7 @@ from fastevo.svm.desk import (
 )
 from fastevo.svm.gradient import fill_cache, update_gradient
 from fastevo.svm.jobs import Bench, row_stride
+from fastevo.svm.newton import MAX_FREE, run_newton
 from fastevo.svm.selection import CAN_FALL, CAN_RISE, CHOSEN, FREE, GROUP_SHIFT, add_violators, set_alpha
 from fastevo.svm.smo import run_smo
 
@@ -24,14 +25,13 @@ _BLOCK_REDUCTION = 0.2  # A working set is solved until its gap is this share of
 
 
 @bare_helper
-def _choose(desk: Desk, active: np.ndarray) -> int:
+def _choose(desk: Desk, active: np.ndarray, free: int) -> int:
     """Fill in the working set and return its size.
 
     A small set wastes few kernel values, and a large one spreads the cost of a pass over the active variables. It
     grows with the free variables, since those have to settle together.
     """
     ledger, variables, chosen = desk.ledger[0], desk.variables, desk.chosen
-    free = variables.extents[0].free + (variables.extents[1].free if ledger.groups == 2 else 0)
     base = min(max(int(3.5 * np.sqrt(len(active))), 32), 512)
     size = min(base + 3 * free // 2, ledger.max_block)
     if len(active) <= min(3 * size // 2, ledger.max_block):
@@ -57,9 +57,10 @@ def _choose(desk: Desk, active: np.ndarray) -> int:
 
 
 @bare_helper
-def _load(bench: Bench, desk: Desk, chosen: np.ndarray) -> None:
+def _load(bench: Bench, desk: Desk, chosen: np.ndarray, wide: bool) -> None:
     """Copy the working set's variables, and store its kernel matrix."""
     ledger, variables, board = desk.ledger[0], desk.variables, bench.board
+    cached = ledger.caching and not wide
     for k in range(len(chosen)):
         member, detail, row = desk.members[k], variables.details[chosen[k]], variables.rows[chosen[k]]
         member.alpha = desk.chosen_saved[k] = detail.alpha
@@ -67,15 +68,9 @@ def _load(bench: Bench, desk: Desk, chosen: np.ndarray) -> None:
         member.group = variables.status[chosen[k]] >> GROUP_SHIFT & 1
         # Only differences matter, and near zero float32 keeps them best.
         member.gradient = variables.gradient[chosen[k]] - variables.extents[member.group].level
-        board.sources[ledger.leader, k] = desk.slots[detail.place] if ledger.caching else row
-        board.targets[ledger.leader, k] = detail.place if ledger.caching else row
-    run_job(
-        bench,
-        ledger,
-        jobs.CACHED_BLOCK if ledger.caching else jobs.BLOCK,
-        ledger.wide,
-        (len(chosen), len(chosen)),
-    )
+        board.sources[ledger.leader, k] = desk.slots[detail.place] if cached else row
+        board.targets[ledger.leader, k] = detail.place if cached else row
+    run_job(bench, ledger, jobs.CACHED_BLOCK if cached else jobs.BLOCK, wide, (len(chosen), len(chosen)))
 
 
 @bare_helper
@@ -97,29 +92,34 @@ def _keep(desk: Desk, chosen: np.ndarray, n_active: int) -> None:
 @bare_helper
 def run_round(bench: Bench, desk: Desk, active: np.ndarray, goal: float) -> bool:
     """Bring the active variables closer to a gap of `goal`. Returns whether the precision in use was up to it."""
-    ledger = desk.ledger[0]
-    size = ledger.block_size = _choose(desk, active)
+    ledger, extents = desk.ledger[0], desk.variables.extents
+    free = extents[0].free + (extents[1].free if ledger.groups == 2 else 0)
+    size = ledger.block_size = _choose(desk, active, free)
+    # Newton's turn comes when SMO has had many steps for each free variable, and has taken longer than it will.
+    creep_seconds, newton_seconds = (
+        ledger.creep * (4e-8 + 1.5e-10 * size),
+        free * free * free * 1e-10 + size * size * ledger.seconds_a_value,
+    )
+    newton = free <= MAX_FREE and ledger.creep > 6 * free + 200 and creep_seconds > newton_seconds
     chosen, members = desk.chosen[:size], desk.members[:size]
     charge(ledger, SELECTION)
     ledger.caching = ledger.caching and fill_cache(bench, desk, active, chosen)
-    _load(bench, desk, chosen)
+    _load(bench, desk, chosen, ledger.wide or newton)
     charge(ledger, KERNEL_VALUES)
 
-    goal = (
-        max(goal, 1e-4 * ledger.gap) if size == len(active) else max(goal / 2, _BLOCK_REDUCTION * ledger.gap)
-    )
+    goal = max(goal, 1e-4 * ledger.gap) if size == len(active) else max(goal / 2, _BLOCK_REDUCTION * ledger.gap)
     # The steps may take about as long as the round's other work, and then shrinking gets its turn.
     max_steps = min(4 * size + 3 * size * len(active) // (256 + size), 2**18, ledger.max_steps - ledger.steps)
-    if ledger.wide:
+    if newton:
+        run_newton(desk.face, desk.wide.matrix, row_stride(size), members, desk.chosen_saved)
+    if ledger.wide or newton:
         steps = run_smo(desk.wide, row_stride(size), members, ledger.groups, goal, max_steps)
     else:
         steps = run_smo(desk.narrow, row_stride(size), members, ledger.groups, goal, max_steps)
     _keep(desk, chosen, len(active))
-    ledger.steps, ledger.effort, ledger.rounds = (
-        ledger.steps + steps,
-        ledger.effort + steps + 200,
-        ledger.rounds + 1,
-    )
+    ledger.creep = steps if newton else ledger.creep + steps
+    ledger.steps, ledger.rounds = ledger.steps + steps, ledger.rounds + 1
+    ledger.effort += steps * (256 + size) // 256 + 200 + len(active) // 8
     charge(ledger, SMO_STEPS)
 
     error = update_gradient(bench, desk, chosen, desk.chosen_saved, active, ledger.wide)

@@ -83,9 +83,7 @@ def measure_gap(variables: Variables, active: np.ndarray, groups: int) -> float:
 
 
 @bare_helper
-def _cutoff(
-    variables: Variables, active: np.ndarray, status: int, edge: float, span: float, wanted: int
-) -> float:
+def _cutoff(variables: Variables, active: np.ndarray, status: int, edge: float, span: float, wanted: int) -> float:
     """How far from `edge`, as a share of `span`, the `wanted` nearest variables reach. Judged from a sample."""
     histogram, step = variables.histogram, max(wanted // 32, len(active) // 4096) | 1
     for k in range(BINS):
@@ -99,7 +97,7 @@ def _cutoff(
     for k in range(BINS):
         found += histogram[k]
         if found >= wanted:
-            return ((k + 1) / BINS) ** 2
+            return (k + 1) * (k + 1) / (BINS * BINS)
     return 1.0
 
 
@@ -144,9 +142,7 @@ def is_near(variables: Variables, variable: int, margin: float) -> bool:
     """Whether the variable is free, violates its group's level, or would if that moved by `margin`."""
     status = variables.status[variable]
     offset = variables.gradient[variable] - variables.extents[status >> GROUP_SHIFT & 1].level
-    return bool(
-        ((status & CAN_RISE != 0) & (offset >= -margin)) | ((status & CAN_FALL != 0) & (offset <= margin))
-    )
+    return bool(((status & CAN_RISE != 0) & (offset >= -margin)) | ((status & CAN_FALL != 0) & (offset <= margin)))
 
 
 @bare_helper

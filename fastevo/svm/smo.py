@@ -10,6 +10,7 @@ import numpy as np
 
 from fastevo._native.bare import bare_helper
 from fastevo._native.lanes import (
+    float_limits,
     full_like,
     largest,
     load,
@@ -35,14 +36,12 @@ class Block(NamedTuple):
 
 
 # One member of a working set. Multipliers stay in float64, so that they meet their constraints exactly.
-MEMBER = np.dtype(
-    [("alpha", "f8"), ("low", "f8"), ("high", "f8"), ("gradient", "f8"), ("group", "i8")], align=True
-)
+MEMBER = np.dtype([("alpha", "f8"), ("low", "f8"), ("high", "f8"), ("gradient", "f8"), ("group", "i8")], align=True)
 
 
 @bare_helper
 def _set_barriers(barriers: np.ndarray, members: np.ndarray, k: int) -> None:
-    member, far = members[k], np.finfo(barriers.dtype).max / 4
+    member, far = members[k], float_limits(barriers)[0]
     barriers[2 * member.group, k] = 0 if member.alpha < member.high else -far
     barriers[2 * member.group + 1, k] = 0 if member.alpha > member.low else far
 
@@ -50,9 +49,9 @@ def _set_barriers(barriers: np.ndarray, members: np.ndarray, k: int) -> None:
 @bare_helper
 def run_smo(block: Block, stride: int, members: np.ndarray, groups: int, goal: float, max_steps: int) -> int:
     """Update pairs of `members` until no group's violation exceeds `goal`. Returns the number of steps."""
-    matrix, gradient, diagonal, barriers = block
-    size, lanes, limits = len(members), width(load(gradient, 0)), np.finfo(gradient.dtype)
-    far, flat = limits.max / 4, 1e-30
+    matrix, gradient, diagonal, barriers = block.matrix, block.gradient, block.diagonal, block.barriers
+    size, lanes = len(members), width(load(gradient, 0))
+    (far, epsilon), flat = float_limits(gradient), 1e-30
     for k in range(size + lanes):
         gradient[k] = diagonal[k] = 0
         for side in range(4):
@@ -61,14 +60,14 @@ def run_smo(block: Block, stride: int, members: np.ndarray, groups: int, goal: f
             gradient[k], diagonal[k] = members[k].gradient, matrix[k * stride + k]
             _set_barriers(barriers, members, k)
             # A curvature below the kernel's rounding error, or negative, counts as this much.
-            flat = max(flat, abs(diagonal[k]) * limits.eps)
+            flat = max(flat, abs(diagonal[k]) * epsilon)
     steps = idle = group = i = j = 0
     move = least = other_least = 0.0
     while steps < max_steps and idle < 2 * groups:
         if groups == 2:
             group, least, other_least = 1 - group, other_least, least
         can_rise, can_fall = 2 * group * barriers.shape[1], (2 * group + 1) * barriers.shape[1]
-        best, lowest = full_like(load(gradient, 0), -limits.max), full_like(load(gradient, 0), far)
+        best, lowest = full_like(load(gradient, 0), -2 * far), full_like(load(gradient, 0), far)
         for k in range(0, size, lanes):
             updated = load(gradient, k) - (load(matrix, i * stride + k) - load(matrix, j * stride + k)) * move
             store(gradient, k, updated)

@@ -33,7 +33,10 @@ from fastevo.svm.selection import CAN_FALL, CAN_RISE, GROUP_SHIFT, list_near, me
 MAX_DEPTH = 32
 SHRINK_SHARE = 0.8  # A deeper level has at most this share of the variables.
 _ALWAYS_WIDE = 128  # variables: float32 would save less than the check costs
-_PATIENCE, _PATIENCE_A_VARIABLE = 30_000_000, 2000  # steps without a gap halving
+_PATIENCE, _PATIENCE_A_VARIABLE = 50_000_000, 10_000  # effort without a gap halving
+# Data of so few rows are solved far past the tolerance, which takes microseconds unless patience runs out. Every
+# route to one kernel matrix then gives the same multipliers.
+_TINY, _TINY_PATIENCE = 160, 3000
 
 
 @bare_helper
@@ -46,9 +49,7 @@ def _descend(desk: Desk, active: np.ndarray) -> bool:
     # Catching up is dear. A wider margin, while it holds few variables, lets the level run for longer.
     while goal > outer.goal and share_near(variables, active, 2 * margin) < 0.33:
         margin, goal = 2 * margin, goal / 4
-    count = list_near(
-        variables, active, margin, desk.listed[outer.stop : outer.stop + int(SHRINK_SHARE * len(active))]
-    )
+    count = list_near(variables, active, margin, desk.listed[outer.stop : outer.stop + int(SHRINK_SHARE * len(active))])
     if count == 0:
         return False
     ledger.depth += 1
@@ -82,7 +83,7 @@ def _trace(desk: Desk, n_active: int) -> None:
 
 
 @bare_helper
-def _improve(bench: Bench, desk: Desk, may_cache: bool, traced: bool) -> int:
+def _improve(bench: Bench, desk: Desk, patience: int, may_cache: bool, traced: bool) -> int:
     """Run rounds until all variables meet the top level's goal as far as the gradients show, or a limit is hit."""
     ledger, status, unwinding, new_level, just_descended = desk.ledger[0], CONVERGED, False, True, False
     while True:
@@ -105,7 +106,7 @@ def _improve(bench: Bench, desk: Desk, may_cache: bool, traced: bool) -> int:
             return TIME_LIMIT
         elif ledger.steps >= ledger.max_steps:
             status, unwinding = STEP_LIMIT, True
-        elif ledger.effort > _PATIENCE + _PATIENCE_A_VARIABLE * desk.levels[0].stop:
+        elif ledger.effort > patience:
             status, unwinding = STALLED, True
         elif ledger.shrinking and not (ledger.caching or just_descended) and _descend(desk, active):
             new_level = just_descended = True
@@ -143,9 +144,7 @@ def _verify(bench: Bench, desk: Desk, everything: np.ndarray, slack: float, leas
         doubtful = _reset_doubtful(desk, len(everything), slack)
         if doubtful == 0:
             return
-        error = update_gradient(
-            bench, desk, everything, desk.saved, desk.variables.candidates[:doubtful], True
-        )
+        error = update_gradient(bench, desk, everything, desk.saved, desk.variables.candidates[:doubtful], True)
         ledger.drift, ledger.floor = drift, least_floor + 2 * EPSILON_64 * error
         ledger.gap = measure_gap(desk.variables, everything, ledger.groups)
 
@@ -160,17 +159,22 @@ def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, traced: boo
     for depth in range(MAX_DEPTH):
         desk.levels[depth].best_gap = np.inf
     top, everything = desk.levels[0], desk.listed[:count]
-    top.start, top.stop, top.goal = 0, count, 0.9 * tolerance  # The rest is room for float32's errors.
+    top.start, top.stop = 0, count
     ledger.groups, ledger.wide = count_groups(programs, index), not ledger.float32 or count <= _ALWAYS_WIDE
-    ledger.steps = ledger.block_size = ledger.depth = ledger.effort = 0
+    ledger.steps = ledger.block_size = ledger.depth = ledger.effort = ledger.creep = 0
     ledger.drift, ledger.spread, ledger.caching = 0.0, 1.0, False
     charge(ledger, PREPARATION)
     error = update_gradient(bench, desk, everything, desk.saved, everything, ledger.wide)
     ledger.floor, last_gap, setbacks = least_floor + 2 * EPSILON_64 * error, np.inf, 0
 
+    if len(programs.rows) <= _TINY:
+        top.goal = 1e-6 * tolerance
+        _improve(bench, desk, _TINY_PATIENCE, False, traced)
+    top.goal = 0.9 * tolerance  # The rest is room for float32's errors.
     while True:
-        status = _improve(bench, desk, bench.board.caches.shape[1] > 0 and last_gap == np.inf, traced)
-        if status in (OVERFLOW, TIME_LIMIT):
+        may_cache = bench.board.caches.shape[1] > 0 and last_gap == np.inf
+        status = _improve(bench, desk, _PATIENCE + _PATIENCE_A_VARIABLE * count, may_cache, traced)
+        if status >= TIME_LIMIT:  # or an overflow
             break
         _verify(bench, desk, everything, 0.004 * tolerance, least_floor)
         setbacks += not ledger.gap < last_gap / 2

@@ -1,0 +1,10 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets, which are not part of the repository."""
+    return Path(os.environ.get("FASTEVO_DATA") or pytest.skip("set FASTEVO_DATA to a folder of data sets"))
