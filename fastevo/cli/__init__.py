@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import fastevo
 from fastevo.cli.output import INTERRUPTED
 
-COMMANDS = ("tune",)
+COMMANDS = ("demo", "profile", "tune", "compile")
 _MISTAKES = (ValueError, OSError, ModuleNotFoundError, MemoryError)
 
 

@@ -26,6 +26,13 @@ def share(text: str) -> float:
     return float(text)
 
 
+def seed(text: str) -> int:
+    """An option's type: a whole number that every random generator takes."""
+    if not 0 <= int(text) < 2**32:
+        raise argparse.ArgumentTypeError(f"must be from 0 to {2**32 - 1}, not {text}")
+    return int(text)
+
+
 def gamma(text: str) -> float | str:
     """An option's type: a number, "scale" or "auto"."""
     return text if text in ("scale", "auto") else float(text)
@@ -79,7 +86,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     scored = group.add_mutually_exclusive_group()
     scored.add_argument("--test", type=Path, metavar="FILE", help="score on this file")
     scored.add_argument("--holdout", type=share, metavar="SHARE", help="score on this share of the rows")
-    group.add_argument("--seed", type=int, default=0, help="of every random choice (default 0)")
+    group.add_argument("--seed", type=seed, default=0, help="of every random choice (default 0)")
 
 
 def load_data(arguments: argparse.Namespace, *, stratify: bool = True) -> "Dataset":

@@ -1,0 +1,85 @@
+"""Compile everything now and keep it on disk, so that no first call is slow."""
+
+import argparse
+import time
+import warnings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--only", choices=PARTS, help="compile just this part")
+
+
+def _svm() -> None:
+    import numpy as np
+    import scipy.sparse as sp
+
+    from fastevo import SVM
+    from fastevo.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+
+    # Enough support vectors and rows that prediction tries float32, beside float64 for a few rows.
+    rng = np.random.default_rng(0)
+    dense, y = rng.normal(size=(600, 12)), np.arange(600) % 3
+    mostly_zero = dense * (rng.random(dense.shape) < 0.1)
+    for X in (dense, mostly_zero, sp.csr_matrix(mostly_zero)):
+        for model in (SVC(), SVC(kernel="linear"), NuSVC(), SVR(), NuSVR(), OneClassSVM()):
+            model.fit(X, y).predict(X)
+            model.predict(X[:1])
+    for labels in (y, y > 0):
+        model = SVC(probability=True).fit(dense, labels)
+        model.decision_function(dense)
+        model.predict_proba(dense)
+    SVC(kernel="precomputed").fit(np.eye(6), y[:6]).predict(np.eye(6))
+    classic = SVM()
+    classic.train(dense[:20], y[:20] > 0)
+    _ = classic.gs, classic.kernel_values
+
+
+def _optimiser() -> None:
+    import numba
+    import numpy as np
+
+    from fastevo import CMAES, cma_es, minimize, simple_gaussian_es
+
+    def sphere(x: np.ndarray) -> float:
+        return x[0] ** 2 + x[1] ** 2 + x[2] ** 2
+
+    start, box = np.ones(3), [(-5, 5)] * 3
+    constraint = {"type": "ineq", "fun": lambda x: x[0] - 0.5}
+    routes: list[dict] = [
+        {},
+        {"bounds": box, "integrality": [True, False, False]},
+        {"constraints": constraint},
+        {"callback": lambda _: False},
+    ]
+    for fun in (sphere, numba.njit(sphere)):
+        for model in ("full", "separable", "limited"):
+            for route in routes:
+                minimize(fun, start, model=model, max_evals=100, rng=0, **route)
+        for strategy in (cma_es, simple_gaussian_es):
+            strategy(3, fun, max_generation=2, rng=0)
+    optimiser = CMAES(start, bounds=box, rng=0)
+    for count in (None, 2 * optimiser.popsize):
+        points = optimiser.ask(count)
+        optimiser.tell(points, [sphere(x) for x in points])
+
+
+PARTS = {"svm": _svm, "optimiser": _optimiser}
+
+
+def _require_cache() -> None:
+    from numba.core.caching import CompileResultCacheImpl
+
+    try:
+        CompileResultCacheImpl(run)
+    except RuntimeError as error:
+        raise OSError("No folder for compiled code is writable. Name one in NUMBA_CACHE_DIR.") from error
+
+
+def run(arguments: argparse.Namespace) -> None:
+    _require_cache()
+    for name in [arguments.only] if arguments.only else PARTS:
+        print(f"{name:10}", end="", flush=True)
+        started = time.perf_counter()
+        with warnings.catch_warnings(action="ignore"):  # Nothing need converge on made-up data.
+            PARTS[name]()
+        print(f"{time.perf_counter() - started:6.1f} s")

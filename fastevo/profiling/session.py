@@ -1,0 +1,175 @@
+"""`profile`: the course of a profile."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from tqdm import tqdm
+
+from fastevo.datasets.dataset import Dataset, stratified_order
+from fastevo.profiling import advice, forecast, peers
+from fastevo.profiling.fits import score, standardizer, warm_up
+from fastevo.profiling.result import Profile
+from fastevo.svm.base import KernelMachine
+from fastevo.svm.checks import check_parameters
+
+
+def profile(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    test: tuple[Any, Any] | None = None,
+    standardize: bool = False,
+    budget: float | None = None,
+    compare: float | None = None,
+    seed: int = 0,
+) -> Profile:
+    """Fit a copy of an SVM, and report its time, its memory and what to change.
+
+    A `KeyboardInterrupt` out of this function has the report so far as its attribute `profile`.
+
+    Parameters
+    ----------
+    estimator : an estimator of `fastevo.svm`
+        With `verbose=True`, progress is shown.
+    X : array-like or sparse matrix of shape (n_samples, n_features), or a `fastevo.datasets.Dataset`
+    y : array-like of shape (n_samples,)
+    test : (X_test, y_test), optional
+        Rows to score.
+    standardize : bool, default=False
+        Scale each feature to unit variance first.
+    budget : float, optional
+        Seconds in which to fit growing subsamples, from which the whole fit is then predicted.
+    compare : float, optional
+        Also time scikit-learn and, if it is installed, intelex, for at most this many seconds each.
+    seed : int, default=0
+        Of the subsamples.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastevo.svm import SVC
+    >>> report = profile(SVC(), *load_wine(return_X_y=True))
+    >>> report.n_samples, report.advice[0].partition(":")[0]
+    (178, 'The features are on very different scales')
+    """
+    _check_options(estimator, budget=budget, compare=compare)
+    data = _checked(estimator, X if isinstance(X, Dataset) else Dataset(X, y, *(test or ())))
+    metric = "accuracy" if is_classifier(estimator) else "R2" if is_regressor(estimator) else "inliers"
+    name = " ".join(repr(clone(estimator).set_params(verbose=False)).split())
+    result = Profile(name, metric, data.X.shape[0], data.X.shape[1], notes=list(data.notes))
+    try:
+        result.advice += advice.about_data(estimator, data, standardize)
+        session = _Session(estimator, data, result, standardize)
+        order = stratified_order(result.n_samples, data.y if is_classifier(estimator) else None, seed)
+        predicts = bool(budget or compare or data.X_test is not None)
+        result.seconds["compilation"] = warm_up(estimator, session.data, order, predicts)
+        model, fitted = session.fit_within(budget, order) if budget else session.fit_all()
+        session.assess(model, fitted)
+        for peer in peers.installed_peers(model) if compare else ():
+            with session.status(f"timing {peer}, for at most {compare:g} s"):
+                result.comparisons.append(peers.compare(peer, model, fitted, compare or 0))
+    except KeyboardInterrupt as interrupt:
+        result.interrupted = True
+        result.fit_report = result.fit_report or getattr(interrupt, "fit_report", None)
+        interrupt.profile = result  # type: ignore[attr-defined]
+        raise
+    return result
+
+
+def _check_options(estimator: Any, **limits: float | None) -> None:
+    if not isinstance(estimator, KernelMachine):
+        raise TypeError(f"estimator must be one of fastevo.svm's, not {type(estimator)}.")
+    check_parameters(estimator)
+    if callable(estimator.kernel) or estimator.kernel == "precomputed":
+        raise ValueError("profile needs a built-in kernel. For another, print the estimator's fit_report_.")
+    for name, seconds in limits.items():
+        if seconds is not None and (isinstance(seconds, bool) or not 0 < seconds < math.inf):
+            raise ValueError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
+
+
+def _checked_rows(estimator: Any, X: Any, y: Any, name: str) -> tuple[Any, Any]:
+    X = check_array(X, accept_sparse="csr", dtype=np.float64, input_name=f"X of the {name} rows")
+    if not (is_classifier(estimator) or is_regressor(estimator)):
+        return X, None
+    if y is None:
+        raise ValueError(f"The {name} rows have no target y, which {type(estimator).__name__} needs.")
+    y = column_or_1d(y)
+    check_consistent_length(X, y)
+    if is_regressor(estimator) and y.dtype.kind in "US":
+        raise ValueError(f"The target holds text, such as {str(y[0])!r}, so it needs --estimator SVC.")
+    if is_classifier(estimator) and y.dtype.kind == "f" and (fractions := y[y % 1 > 0]).size:
+        raise ValueError(
+            f"The target looks like regression: it has values such as {fractions[0]:g}. Use --estimator SVR."
+        )
+    return X, y
+
+
+def _checked(estimator: Any, data: Dataset) -> Dataset:
+    """Refuse now what would otherwise fail after a long fit."""
+    X, y = _checked_rows(estimator, data.X, data.y, "training")
+    if data.X_test is None:
+        return data._replace(X=X, y=y)
+    X_test, y_test = _checked_rows(estimator, data.X_test, data.y_test, "test")
+    if X_test.shape[1] != X.shape[1]:
+        raise ValueError(f"The test rows have {X_test.shape[1]} features, and the others {X.shape[1]}.")
+    if is_classifier(estimator) and not set(y_test.tolist()) & set(y.tolist()):
+        raise ValueError(f"The test rows' labels, such as {y_test[0]}, are none of the training rows'.")
+    X_test = X_test.toarray() if isinstance(X, np.ndarray) and not isinstance(X_test, np.ndarray) else X_test
+    return data._replace(X=X, y=y, X_test=X_test, y_test=y_test)
+
+
+class _Session:
+    """Fills in a `Profile` step by step, so that it is whole whenever Ctrl-C comes."""
+
+    def __init__(self, estimator: Any, data: Dataset, result: Profile, standardize: bool) -> None:
+        self.estimator, self.data, self.result = estimator, data, result
+        self.scaler = standardizer(data.X).fit(data.X) if standardize else None
+        if self.scaler is not None:
+            X_test = None if data.X_test is None else self.scaler.transform(data.X_test)
+            self.data = data._replace(X=self.scaler.transform(data.X), X_test=X_test)
+
+    def status(self, text: str) -> Any:
+        return tqdm(desc=text, bar_format="{desc}", leave=False, disable=not self.estimator.verbose)
+
+    def _adopt(self, model: Any) -> None:
+        result = self.result
+        result.model = model if self.scaler is None else make_pipeline(self.scaler, model)
+        result.n_fitted, result.n_support = model.shape_fit_[0], len(model.support_)
+        result.fit_report, result.converged = model.fit_report_, not model.fit_status_
+
+    def fit_all(self) -> tuple[Any, Dataset]:
+        model = clone(self.estimator).fit(self.data.X, self.data.y)
+        self._adopt(model.set_params(verbose=False))
+        return model, self.data
+
+    def fit_within(self, budget: float, order: np.ndarray) -> tuple[Any, Dataset]:
+        result, data, deadline = self.result, self.data, time.perf_counter() + budget
+        working_bytes, model = forecast.solver_bytes(self.estimator, data), None
+        with self.status(f"fitting subsamples for {budget:g} s") as status:
+            for fit, model in forecast.grow(self.estimator, data, order, deadline):
+                self._adopt(model.set_params(max_time=self.estimator.max_time))
+                result.learning_curve.append(fit)
+                result.forecast = None
+                if fit.n_samples < result.n_samples:
+                    result.forecast = forecast.forecast(result.learning_curve, model, data.X, working_bytes)
+                status.set_description_str(f"fitted {fit.n_samples:,} rows in {fit.seconds:.3g} s")
+        if model is None:
+            raise ValueError(
+                f"Not even the smallest subsample was fitted in {budget:g} s. Raise --budget. "
+                + " ".join(result.advice)
+            )
+        return model, data.take(np.sort(order[: result.n_fitted])) if result.forecast else data
+
+    def assess(self, model: Any, fitted: Dataset) -> None:
+        if self.result.converged:
+            self.result.advice += advice.about_fit(model, fitted.X)
+        if fitted.X_test is not None:
+            started = time.perf_counter()
+            self.result.score = score(model, fitted.X_test, fitted.y_test)
+            self.result.seconds["scoring"] = time.perf_counter() - started

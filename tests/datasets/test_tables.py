@@ -1,0 +1,126 @@
+import gzip
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from fastevo.datasets import Columns, load
+
+duckdb = pytest.importorskip("duckdb")
+
+CLEAN = "mass,count,skin,kind\n1.5,1200,red,apple\n-0.25,3,green,lime\n1234.5,7,red,plum\n"
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+X = [[1.5, 1200, 0, 1], [-0.25, 3, 1, 0], [1234.5, 7, 0, 1]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, test=None, name="table.csv", target="kind", **columns):
+        paths = [tmp_path / name, tmp_path / "test.csv"][: 1 + bool(test)]
+        for path, content in zip(paths, (text, test), strict=False):
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load(*paths, columns=Columns(target, **columns))
+
+    return read
+
+
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": EUROPEAN,
+    "commas in names": EUROPEAN.replace("mass;count", "mass, g;count, all"),
+    "thousands points": EUROPEAN.replace("1234", "1.234").replace("1200", "1.200"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').replace("1200", '"1,200"'),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "blank rows": CLEAN.replace("\n", "\n\n , \n,,,\n"),
+    "title": "Fruit by mass, kind\n\n" + CLEAN,
+    "title over semicolons": "Fruit, 2024\n" + EUROPEAN,
+    "title that names the target": "Fruit,kind\n" + CLEAN,
+    "export notes": "# exported today\n# by: a; b\n" + CLEAN,
+    "spaces and capitals": CLEAN.replace(",", " , ").replace("kind", "Kind"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "index column": "," + CLEAN.replace("\n", "\n7,", 3),
+}
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(read, text):
+    data = read(text)
+    assert (data.X.tolist(), data.y.tolist()) == (X, ["apple", "lime", "plum"])
+    assert "'skin' is one-hot encoded as 2 features" in data.notes[0]
+
+
+FAULTS = {
+    "empty cell": (CLEAN.replace("-0.25", ""), "row 2, column 'mass': missing value"),
+    "NaN": (CLEAN.replace("-0.25", "NaN"), "row 2, column 'mass': missing value 'NaN'"),
+    "missing text": (CLEAN.replace("green", "N/A"), "row 2, column 'skin': missing value"),
+    "word among numbers": (CLEAN.replace(",3,", ",three,"), "row 2, column 'count': 'three' is not"),
+    "short row": (CLEAN.replace(",lime", ""), "row 2, column 'kind': missing value"),
+    "long row": (CLEAN.replace("lime", "lime,x"), "row 2, column 5: the row has more fields"),
+    "long last row": (CLEAN.replace("plum", "plum,x"), "row 3, column 5: the row has more fields"),
+    "late long row": (CLEAN + "1,2,red,plum\n" * 30_000 + "1,2,3,red,plum,x\n", "row 30004, column 5"),
+    "open quote": (CLEAN.replace("lime", '"lime'), "row 2, column 'kind': the quote"),
+    "currency": ("price,kind\n$5,a\n$6.50,b\n", "row 1, column 'price': '.5' looks like a number"),
+    "units": ("mass,kind\n5 kg,a\n6 kg,b\n", "looks like a number"),
+    "dates": ("day,kind\n2024-01-05,a\n2024-01-06,b\n", "looks like a number or a date"),
+    "misspelling": (CLEAN.replace("green", "Red"), "row 2, column 'skin': 'Red' may be a misspelling"),
+    "either mark": ("mass;kind\n1,234;a\n2,500;b\n", "ambiguous.*'1,234'.*--decimal"),
+    "identifiers": ("id,kind\n" + "".join(f"user{k},a\n" for k in range(1001)), "1,001 different texts"),
+    "no such target": (CLEAN.replace("kind", "sort"), "no column 'kind'.*'mass', 'count'"),
+    "two targets": (CLEAN.replace("skin", "kind"), "2 columns named 'kind'"),
+    "header only": ("mass,kind\n", "no rows"),
+    "empty": ("", "empty"),
+    "not UTF-8": (CLEAN.replace("red", "röd").encode("latin-1"), "(?i)utf-8|unicode"),
+}
+
+
+@pytest.mark.parametrize(("text", "message"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_is_named_with_its_place(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_options_settle_what_the_file_does_not(read):
+    text = "mass;zip;id;kind\n1,234;10;x1;0\n2,500;2b;x2;1\n"
+    options = {"categorical": ["zip"], "ignore": ["id"]}
+    assert read(text, decimal=",", **options).X.tolist() == [[1.234, 1, 0], [2.5, 0, 1]]
+    assert read(text, decimal=".", **options).X[:, 0].tolist() == [1234, 2500]
+
+
+def test_a_test_table_is_matched_by_name_and_category(read):
+    data = read(CLEAN, test="kind;skin;count;mass\nlime;red;2;0,5\nplum;blue;4;1\n")
+    assert data.X_test.tolist() == [[0.5, 2, 0, 1], [1, 4, 0, 0]]
+    assert data.y_test.tolist() == ["lime", "plum"]
+    assert "'blue'" in data.notes[-1]
+
+
+@pytest.mark.parametrize("n_categories", [3, 300])
+def test_the_encoder_makes_the_same_features(read, n_categories):
+    rows = [[f"town{k % n_categories}", k / 4] for k in range(400)]
+    data = read("town,size,kind\n" + "".join(f"{town},{size},a\n" for town, size in rows))
+    assert sp.issparse(data.X) == (n_categories == 300)
+    assert abs(data.encoder.transform(np.array(rows, dtype=object)) - data.X).max() == 0
+
+
+def test_names_stay_text(read, tmp_path):
+    target = "k\"'); DROP TABLE cells; --"
+    (tmp_path / "it's a1.csv").write_text("other,columns\n1,2\n")
+    text = CLEAN.replace("kind", '"' + target.replace('"', '""') + '"')
+    assert read(text, name="it's a[1].csv", target=target).X.tolist() == X
+
+
+def test_parquet_and_compressed_tables(read, tmp_path):
+    assert read(gzip.compress(CLEAN.encode()), name="table.csv.gz").X.tolist() == X
+    duckdb.read_csv(str(tmp_path / "table.csv.gz")).write_parquet(str(tmp_path / "table.parquet"))
+    data = load(tmp_path / "table.parquet", columns=Columns("kind"))
+    assert (data.X.tolist(), data.features) == (X, ("mass", "count", "skin=green", "skin=red"))
+
+
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ","), ("\t", ",")])
+def test_random_numbers_come_back_exactly(read, separator, mark):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(50, 4)) * 10.0 ** rng.integers(-20, 20, (50, 4))
+    lines = [["a", "b", "c", "kind"], *([repr(v).replace(".", mark) for v in row] for row in values.tolist())]
+    data = read("\n".join(map(separator.join, lines)))
+    np.testing.assert_array_equal(np.column_stack([data.X, data.y]), values)
