@@ -1,16 +1,112 @@
-"""Search an SVM's C and gamma under cross-validation."""
+"""Search an SVM's C and gamma under cross-validation.
+
+Given --Cs, --gammas or --epsilons, it tries that grid. Otherwise CMA-ES searches a range set by the data.
+"""
 
 import argparse
+import sys
+import time
+from typing import Any
 
-from fastevo.cli.options import add_data_options, add_estimator_options
-from fastevo.cli.output import add_output_options
+from fastevo.cli.options import add_data_options, add_estimator_options, configure, gamma, load_data, positive
+from fastevo.cli.output import add_output_options, check_outputs, print_json, save_model
+
+_AXES = {"Cs": float, "gammas": gamma, "epsilons": float}
+_LEADERS = 5  # candidates to print
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_options(parser)
-    add_estimator_options(parser, ("SVC", "SVR"), leave_out=("C", "gamma", "epsilon", "nu"))
+    add_estimator_options(parser, ("SVC", "SVR"), leave_out=("C", "gamma", "epsilon", "nu", "max_time"))
+    group = parser.add_argument_group("search")
+    for name, kind in _AXES.items():
+        group.add_argument(f"--{name}", type=kind, nargs="+", metavar="VALUE", help=f"the grid's values of {name[:-1]}")
+    group.add_argument("--candidates", type=int, metavar="COUNT", help="to try without a grid (default 40)")
+    group.add_argument("--max-time", type=positive, metavar="SECONDS", help="end the search after this long")
+    group.add_argument("--folds", type=int, default=5, metavar="COUNT", help="of shuffled rows (default 5)")
+    group.add_argument("--scoring", metavar="NAME", help="one of scikit-learn's (default accuracy, or r2 for SVR)")
+    parser.set_defaults(parameter_names=[*parser.get_default("parameter_names"), *_AXES, "max_time"])
     add_output_options(parser, "the score over C and gamma")
 
 
+def _search(arguments: argparse.Namespace) -> Any:
+    from sklearn.model_selection import KFold, StratifiedKFold
+
+    from fastevo.svm import SVCCV, SVRCV
+
+    if arguments.candidates is not None and any(getattr(arguments, name) for name in _AXES):
+        raise ValueError("--candidates is for a search without a grid: leave out one or the other.")
+    if arguments.folds < 2:
+        raise ValueError(f"--folds must be at least 2, not {arguments.folds}.")
+    kind, splitter, scoring = (
+        (SVCCV, StratifiedKFold, "accuracy") if arguments.estimator == "SVC" else (SVRCV, KFold, "r2")
+    )
+    search = kind(
+        cv=splitter(arguments.folds, shuffle=True, random_state=arguments.seed),  # Files are often sorted.
+        scoring=arguments.scoring or scoring,
+        verbose=sys.stderr.isatty(),
+        random_state=arguments.seed,
+    )
+    if arguments.candidates is not None or arguments.max_time:
+        search.set_params(n_candidates=arguments.candidates)
+    return configure(search, arguments)
+
+
+def _report(search: Any, seconds: float) -> dict[str, Any]:
+    results = search.cv_results_
+    columns = {"rank": "rank_test_score", "score": "mean_test_score", "std": "std_test_score", "rows": "n_resources"}
+    candidates = [
+        params | {name: results[key][index].item() for name, key in columns.items() if key in results}
+        for index, params in enumerate(results["params"])
+    ]
+    return {
+        "best_params": search.best_params_,
+        "best_score": search.best_score_,
+        "scoring": search.scoring,
+        "folds": search.n_splits_,
+        "seconds": seconds,
+        "candidates": sorted(candidates, key=lambda candidate: candidate["rank"]),
+    }
+
+
+def _print(report: dict[str, Any]) -> None:
+    def text(value: Any) -> str:
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    candidates, scoring = report["candidates"], report["scoring"]
+    print(f"{report['rows']:,} rows, {report['features']:,} features", *report["notes"], sep="\n")
+    print(f"{len(candidates)} candidates on {report['folds']} folds in {report['seconds']:.2f} s\n")
+    for row in (candidates[0].keys(), *(candidate.values() for candidate in candidates[:_LEADERS])):
+        print("".join(f"{text(cell):>13}" for cell in row))
+    print("\nbest parameters:", ", ".join(f"{name}={text(value)}" for name, value in report["best_params"].items()))
+    print(f"cross-validated {scoring}: {report['best_score']:g}")
+    if "test_score" in report:
+        print(f"held-out {scoring}: {report['test_score']:g}")
+
+
 def run(arguments: argparse.Namespace) -> None:
-    raise NotImplementedError
+    import scipy.sparse as sp
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    from fastevo.plot.tuning import plot_search
+
+    search = _search(arguments)
+    check_outputs(arguments)
+    data = load_data(arguments, stratify=arguments.estimator == "SVC")
+    if data.y is None:
+        raise ValueError(f"{arguments.data} gives nothing to predict: name a table's column with --target.")
+    scalers = [StandardScaler(with_mean=not sp.issparse(data.X))] * arguments.standardize
+    started = time.perf_counter()
+    pipeline = make_pipeline(*scalers, search).fit(data.X, data.y)
+    report = dict(zip(("rows", "features"), data.X.shape, strict=True), notes=data.notes)
+    report |= _report(search, time.perf_counter() - started)
+    if arguments.save:
+        save_model(
+            make_pipeline(*scalers, search.best_estimator_) if scalers else search.best_estimator_, data, arguments.save
+        )
+    if data.X_test is not None:
+        report["test_score"] = float(pipeline.score(data.X_test, data.y_test))
+    (print_json if arguments.json else _print)(report)
+    if arguments.plot:
+        plot_search(search).savefig(arguments.plot, dpi=120)

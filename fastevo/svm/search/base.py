@@ -25,7 +25,7 @@ from fastevo.svm.checks import (
     check_weights,
     count_rows,
 )
-from fastevo.svm.search.path import Limit
+from fastevo.svm.search.continuation import Limit
 from fastevo.svm.search.ranges import ranges
 from fastevo.svm.search.results import check_fits, tabulate
 from fastevo.svm.search.schedule import Schedule

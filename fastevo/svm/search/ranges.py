@@ -26,15 +26,15 @@ class Range(NamedTuple):
 
     def values(self, count: int) -> list[float]:
         """Evenly spaced logarithms over the likely part."""
-        low, high = max(self.start - 2.5 * self.spread, self.low), min(self.start + 2.5 * self.spread, self.high)
+        low, high = max(self.start - 2 * self.spread, self.low), min(self.start + 2 * self.spread, self.high)
         return np.exp2(np.linspace(low, high, count) if count > 1 else [self.start]).tolist()
 
 
 # C in units of the target's spread over the kernel's, gamma in units of one over a typical squared distance.
-_C = {"classes": Range(3.0, 2.5, -6.0, 15.0), "values": Range(1.0, 2.0, -6.0, 10.0)}
-_LINEAR_C = Range(2.0, 2.5, -8.0, 12.0)
-_RBF_GAMMA, _DOT_GAMMA = Range(0.0, 2.0, -12.0, 8.0), Range(-0.5, 1.0, -8.0, 2.0)
-_EPSILON = Range(-3.5, 1.0, -10.0, 0.5)
+_C = {"classes": Range(4.5, 3.5, -6.0, 16.0), "values": Range(2.5, 3.5, -6.0, 13.0)}
+_LINEAR_C = Range(2.0, 3.5, -8.0, 14.0)
+_RBF_GAMMA, _DOT_GAMMA = Range(-0.25, 2.5, -14.0, 10.0), Range(-0.5, 1.0, -8.0, 2.0)
+_EPSILON = Range(-3.5, 1.5, -10.0, 0.5)
 
 
 def _typical(values: np.ndarray) -> float:
@@ -54,7 +54,7 @@ def _products(study: Study, rows: np.ndarray) -> np.ndarray:
 
 
 def ranges(study: Study) -> dict[str, Range]:
-    """The range of each parameter that the model depends on, in alphabetical order."""
+    """The range of each parameter that the model depends on, from C, gamma and epsilon, in that order."""
     rows, kernel = np.flatnonzero(study.weights), study.model.kernel
     products = _products(study, rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)])
     norms = products.diagonal()
@@ -69,4 +69,4 @@ def ranges(study: Study) -> dict[str, Range]:
         found = {"C": C.times(unit), "gamma": _DOT_GAMMA.times(1 / float(norms.mean() or 1.0))}
     if study.classes is None:
         found["epsilon"] = _EPSILON.times(spread)
-    return dict(sorted(found.items()))
+    return found

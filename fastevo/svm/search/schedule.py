@@ -12,7 +12,8 @@ from joblib.parallel import get_active_backend
 from fastevo._native.threads import usable_threads
 from fastevo.svm import programs
 from fastevo.svm.matrix import KernelSpec
-from fastevo.svm.search.path import SCORES, STATUS, Limit, Path, run_path
+from fastevo.svm.search.continuation import Limit
+from fastevo.svm.search.path import SCORES, STATUS, Path, Threads, run_path
 from fastevo.svm.search.study import Fold, Study
 
 Candidate = dict[str, Any]
@@ -64,7 +65,7 @@ class Schedule:
         """Mean scores of shape (candidates, metrics). They are NaN where a fit failed or time ran out."""
         plan, rows = _plan(self.study, candidates, folds), max(len(fold.train) for fold in folds)
         results = np.empty((len(candidates), len(folds), SCORES + len(self.study.metrics)))
-        threads = math.ceil(self._threads / len(plan)), self._threads
+        threads = Threads(math.ceil(self._threads / len(plan)), self._threads)
         tasks = (delayed(run_path)(self.study, path, self.limit, threads) for path, _, _ in plan)
         parallel = Parallel(self._workers, prefer="threads", return_as="generator", pre_dispatch="all")
         try:

@@ -1,6 +1,5 @@
 """Which candidates to try: a grid's, or those that CMA-ES proposes."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from numbers import Integral
@@ -17,6 +16,8 @@ from fastevo.svm.search.schedule import Candidate, Schedule
 from fastevo.svm.search.study import Fold, Study
 
 _GENERATION = 8  # candidates
+_RIDGE = -0.6  # the correlation to start with: a wider kernel needs a larger C
+_RING = 1.3  # standard deviations
 _STAGES = 5  # equal shares of the budget, each with twice the rows of the last
 _LEAST_ROWS, _LEAST_ROWS_A_CLASS = 2000, 100
 
@@ -48,7 +49,7 @@ def grid(study: Study, axes: dict[str, Any]) -> list[Candidate]:
 
 def candidate_at(space: dict[str, Range], logarithms: Any) -> Candidate:
     """Four digits are plenty, and print as they are."""
-    return {name: float(f"{2.0**value:.4g}") for name, value in zip(space, logarithms, strict=True)}
+    return {name: float(f"{2.0**value:.4g}") for name, value in sorted(zip(space, logarithms, strict=True))}
 
 
 def _thinned(study: Study, fold: Fold, halvings: int, seed: int) -> Fold:
@@ -61,27 +62,49 @@ def _thinned(study: Study, fold: Fold, halvings: int, seed: int) -> Fold:
     return Fold(fold.train[kept], fold.bounds[kept], fold.test)
 
 
+def _optimiser(space: dict[str, Range], size: int, seed: int) -> tuple[CMAES, np.ndarray]:
+    """CMA-ES, and `size` first points: the start and a ring around it, since so few random ones leave gaps."""
+    start, spread, low, high = np.transpose(list(space.values()))
+    shape, plane = np.eye(len(space)), 1 + ("gamma" in space)
+    if plane == 2:
+        shape[0, 1] = shape[1, 0] = _RIDGE
+    optimiser = CMAES(start, spread, cov=shape, bounds=list(zip(low, high, strict=True)), popsize=_GENERATION, rng=seed)
+    points, turns = optimiser.ask(size), np.arange(size - 1) + np.random.default_rng(seed).random()
+    if plane == 2:
+        angles = 2 * np.pi * turns / (size - 1)
+        offsets = np.column_stack([np.cos(angles), np.sin(angles)]) @ np.linalg.cholesky(shape[:2, :2]).T
+    else:
+        offsets = 2 * turns[:, None] / (size - 1) - 1
+    points[0], points[1:, :plane] = start, start[:plane] + _RING * offsets * spread[:plane]
+    return optimiser, points.clip(low, high)
+
+
+def _halvings(budget: Budget, tried: int, seconds_left: float) -> int:
+    """Time calls for all the rows sooner than the count does, as those fits take the longest."""
+    elapsed = 1 - seconds_left / budget.seconds if budget.seconds < math.inf else 0.0
+    stage = math.ceil(_STAGES * max(tried / budget.candidates, 3 * elapsed, 1 / _STAGES))
+    return max(_STAGES - stage, 0) * budget.halving
+
+
 def evolve(schedule: Schedule, folds: Sequence[Fold], budget: Budget, metric: int) -> None:
     """Run CMA-ES on the parameters' logarithms, for the metric with this number.
 
     It compares candidates only within a generation, so the rows can double from one to the next: the early ones
-    find the region cheaply, and the later ones follow the optimum as it moves.
+    find the region cheaply, and the later ones follow the optimum as it moves. The best so far moves up with them.
     """
-    space, study = ranges(schedule.study), schedule.study
-    start, spread, low, high = np.transpose(list(space.values()))
-    optimiser = CMAES(start, spread, bounds=list(zip(low, high, strict=True)), popsize=_GENERATION, rng=budget.seed)
-    # A short generation comes first, so that the one on all the rows is whole.
-    size, tried = int(budget.candidates % _GENERATION) if budget.candidates < math.inf else 0, 0
-    for generation in itertools.count():
-        if tried >= budget.candidates or schedule.limit.seconds_left <= 0:
-            return
-        points = optimiser.ask()[: size if size and not generation else _GENERATION]
-        if not generation:
-            points[0] = start
-        tried += len(points)
-        elapsed = 1 - schedule.limit.seconds_left / budget.seconds if budget.seconds < math.inf else 0.0
-        stage = max(math.ceil(_STAGES * tried / budget.candidates), math.ceil(2 * _STAGES * elapsed))
-        halvings = max(_STAGES - stage, 0) * budget.halving
-        thinned = [_thinned(study, fold, halvings, budget.seed) for fold in folds]
-        scores = schedule.run([candidate_at(space, point) for point in points], thinned)
-        optimiser.tell(points, -scores[:, metric])
+    space, study, total = ranges(schedule.study), schedule.study, budget.candidates
+    first = min(total, _GENERATION + total % _GENERATION) if total < math.inf else _GENERATION
+    optimiser, points = _optimiser(space, int(first), budget.seed)
+    tried, rows, best, best_loss = 0, 0, points[0], math.inf
+    while tried < total and schedule.limit.seconds_left > 0:
+        halvings = _halvings(budget, tried + len(points), schedule.limit.seconds_left)
+        thinned, finished = [_thinned(study, fold, halvings, budget.seed) for fold in folds], len(schedule.trials)
+        if grown := rows < (rows := max(len(fold.train) for fold in thinned)):
+            points[0], best_loss = best, math.inf
+        losses = -schedule.run([candidate_at(space, point) for point in points], thinned)[:, metric]
+        if grown and finished and schedule.limit.seconds_left <= 0 and np.isnan(losses[0]):
+            del schedule.trials[finished:]  # They would win on their rows alone, without having met the best.
+        if (losses < best_loss).any():
+            best, best_loss = points[np.nanargmin(losses)], np.nanmin(losses)
+        optimiser.tell(points, losses)
+        tried, points = tried + len(points), optimiser.ask()

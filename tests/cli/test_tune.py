@@ -1,0 +1,93 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.datasets import dump_svmlight_file, load_wine, make_friedman1
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.svm import SVC
+
+from fastevo.cli import main
+from fastevo.plot.tuning import plot_search
+from fastevo.svm import SVCCV, SVRCV
+
+X, y = load_wine(return_X_y=True)
+
+
+@pytest.fixture(autouse=True)
+def wine(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("wine.npz", X=X, y=y)
+
+
+def tune(capsys, line):
+    assert main(["tune", *line.split(), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_grid_agrees_with_scikit_learn(capsys):
+    report = tune(capsys, "wine.npz --Cs 1 100 --gammas scale 1e-4 --folds 3 --seed 4 --scoring f1_macro --tol 1e-6")
+    grid, folds = {"C": [1, 100], "gamma": ["scale", 1e-4]}, StratifiedKFold(3, shuffle=True, random_state=4)
+    expected = GridSearchCV(SVC(tol=1e-6), grid, cv=folds, scoring="f1_macro").fit(X, y)
+    assert report["best_params"] == expected.best_params_
+    scores = [candidate["score"] for candidate in report["candidates"]]
+    assert scores == pytest.approx(sorted(expected.cv_results_["mean_test_score"], reverse=True))
+
+
+def test_the_saved_model_takes_raw_rows(capsys, tmp_path):
+    dump_svmlight_file(X[::2], y[::2], "train.txt", zero_based=False)
+    dump_svmlight_file(X[1::2], y[1::2], "test.txt", zero_based=False)
+    report = tune(capsys, "train.txt --test test.txt --standardize --candidates 12 --save model.pkl --plot map.png")
+    model = pickle.loads((tmp_path / "model.pkl").read_bytes())
+    assert len(report["candidates"]) == 12
+    assert model.score(X[1::2], y[1::2]) == report["test_score"] > 0.9
+    assert report["best_params"]["C"] == model[-1].C
+    assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_regression_prints_the_best(capsys):
+    np.savez("hills.npz", **dict(zip("Xy", make_friedman1(150, 5, random_state=0), strict=True)))
+    assert main(["tune", "hills.npz", "--estimator", "svr", "--holdout", "0.2", "--candidates", "16"]) == 0
+    *_, best, validated, held_out = capsys.readouterr().out.splitlines()
+    assert [part.partition("=")[0] for part in best.split()[2:]] == ["C", "epsilon", "gamma"]
+    assert float(validated.removeprefix("cross-validated r2:")) > 0.85
+    assert float(held_out.removeprefix("held-out r2:")) > 0.85
+
+
+def test_a_time_alone_sets_no_count(capsys):
+    assert tune(capsys, "wine.npz --standardize --max-time 0.5")["seconds"] >= 0.5
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--epsilons 0.1", "--epsilons does not apply to SVC"),
+        ("--Cs 1 --candidates 5", "without a grid"),
+        ("--Cs 0", "'C' parameter"),
+        ("--candidates 0", "above 0"),
+        ("--folds 1", "--folds"),
+        ("--scoring nice", "'nice'"),
+        ("--save wine.npz", "named twice"),
+        ("--plot map.txt", "Cannot draw"),
+    ],
+)
+def test_mistakes_take_one_line(capsys, line, message):
+    assert main(["tune", "wine.npz", *line.split()]) == 1
+    (error,) = capsys.readouterr().err.splitlines()
+    assert message in error
+
+
+def test_the_heat_map_shows_each_cells_best_epsilon():
+    search = SVRCV(Cs=[10, 1], gammas=["scale", 1e-4, 1e-3], epsilons=[0.5, 0.1]).fit(X, X[:, 0])
+    axes = plot_search(search).axes[0]
+    expected = search.cv_results_["mean_test_score"].reshape(2, 2, 3).max(axis=1)[::-1, [1, 2, 0]]
+    np.testing.assert_array_equal(axes.images[0].get_array(), expected.T)
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["0.0001", "0.001", "scale"]
+
+
+@pytest.mark.parametrize(("parameters", "name"), [({"Cs": [1]}, "C"), ({"Cs": [1], "gammas": [1e-4, 1e-3]}, "gamma")])
+def test_one_parameter_is_a_curve(parameters, name):
+    search = SVCCV(**parameters).fit(X, y)
+    axes = plot_search(search).axes[0]
+    assert axes.get_xlabel() == name
+    np.testing.assert_array_equal(axes.lines[0].get_ydata(), search.cv_results_["mean_test_score"])
