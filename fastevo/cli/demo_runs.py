@@ -99,7 +99,11 @@ def train(kernel: str) -> Training:
     def plain() -> None:
         plain_svm.smo(plain_svm.kernel_matrix(X, X, *_KERNELS[kernel].values()), y, svm.C, svm.epsilon)
 
-    contenders = {"fastevo": partial(svm.train, X, y), "scikit-learn": partial(peer.fit, X, y), "NumPy": plain}
+    contenders: dict[str, Callable[[], Any]] = {
+        "fastevo": partial(svm.train, X, y),
+        "scikit-learn": partial(peer.fit, X, y),
+        "NumPy": plain,
+    }
     seconds = {name: _timed(run)[0] for name, run in contenders.items()}
     predicted = svm.predict(X_test)
     accuracy, agreement = (float(np.mean(predicted == other)) for other in (y_test, peer.predict(X_test)))
@@ -134,7 +138,7 @@ def time_to_target() -> dict[str, float]:
         plain_es.minimize(ellipsoid, distribution, TARGET, 10**6, np.random.default_rng(0))
 
     ours = partial(cma_es, VARIABLES, init_means=start.tolist(), sigma=_SIGMA, max_generation=10**5, rng=0)
-    contenders = {
+    contenders: dict[str, Callable[[], Any]] = {
         "NumPy reference": plain,
         "fastevo, Python objective": partial(ours, ellipsoid),
         "fastevo, jitted objective": partial(ours, _compiled_ellipsoid),

@@ -93,7 +93,8 @@ def load_data(arguments: argparse.Namespace, *, stratify: bool = True) -> "Datas
     """Read the rows to fit and those to score. `stratify` keeps the classes' shares in a holdout."""
     from fastevo.datasets import Columns, hold_out, load
 
-    columns = Columns(arguments.target, arguments.ignore, arguments.categorical, arguments.decimal)
+    unlabelled = arguments.estimator == "OneClassSVM"
+    columns = Columns(arguments.target, arguments.ignore, arguments.categorical, arguments.decimal, unlabelled)
     data = load(arguments.data, arguments.test, columns)
     return hold_out(data, arguments.holdout, stratify, arguments.seed) if arguments.holdout else data
 

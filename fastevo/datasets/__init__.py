@@ -43,6 +43,6 @@ def load(path: str | Path, test: str | Path | None = None, columns: Columns | No
         raise ValueError(f"Only one of {path} and {test} is a table, so their features cannot be matched.")
     if tables == {True}:
         return read_tables(paths, columns)
-    if any(columns):
+    if any(columns._replace(unlabelled=False)):
         raise ValueError(f"{path} has no named columns: --target and the like are for CSV, TSV and Parquet.")
     return read_matrices(paths)

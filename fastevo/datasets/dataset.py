@@ -17,12 +17,15 @@ class Columns(NamedTuple):
         Columns to leave out, and columns to read as categories although they hold numbers.
     decimal : {".", ","}, optional
         The decimal mark. It is needed only where the values fit both.
+    unlabelled : bool
+        Whether the table may do without a target.
     """
 
     target: str | None = None
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     decimal: str | None = None
+    unlabelled: bool = False
 
 
 class Dataset(NamedTuple):

@@ -47,7 +47,7 @@ def _read_libsvm(path: Path) -> tuple[Any, Any]:
 
 
 def _read_npz(path: Path) -> tuple[Any, Any]:
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as stored:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
         y = stored.get("y")
         if "X" in stored:
             return stored["X"], y

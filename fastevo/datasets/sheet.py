@@ -6,6 +6,7 @@ Nothing from the user or the file is ever written into a query: paths are bound,
 import glob
 import re
 import unicodedata
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 from fastevo._extras import require
 
 _HEADER_ROWS = 50  # how far down a header may be
-_SAMPLE_ROWS = 2000
+_SAMPLE_CELLS = 50_000
 _SEPARATORS = (",", ";", "\t", "|")
 # Every line comes through, as text. Left to itself, the reader takes all that precedes a ragged line for a title,
 # and decimal commas under names such as "mass, g" for separators. The target's name settles the layout instead.
@@ -41,6 +42,14 @@ class _Header(NamedTuple):
     filled: int
     row: int
     names: list[str]
+    below_data: bool
+
+
+def _is_numeric(row: list[str]) -> bool:
+    """Whether a row looks like data."""
+    cells = list(filter(None, row))
+    numbers = [cell for cell in cells if re.fullmatch(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?", cell)]
+    return 2 * len(numbers) >= len(cells) > 0
 
 
 def _header(top: list[tuple], target: str | None) -> _Header:
@@ -50,7 +59,8 @@ def _header(top: list[tuple], target: str | None) -> _Header:
     named = [k for k, row in enumerate(rows) if target and name_key(target) in map(name_key, row)]
     wide = [k for k in named or range(len(rows)) if 2 * filled[k] > max(filled) > 1]
     row = (wide or named or [0])[0]
-    return _Header(bool(named), filled[row], row, rows[row])
+    below_data = any(filled[k] >= filled[row] and _is_numeric(rows[k]) for k in range(row))
+    return _Header(bool(named), filled[row], row, rows[row], below_data)
 
 
 class Sheet:
@@ -59,6 +69,7 @@ class Sheet:
     def __init__(self, path: Path, target: str | None, decimal: str | None) -> None:
         duckdb = require("duckdb", "tables")
         self.path, self._header, self._separator = path, -1, ","
+        self.notes: list[str] = []
         self._database = duckdb.connect(config={"autoinstall_known_extensions": False})
         self._database.execute("SET enable_progress_bar = false")
         source = {"path": glob.escape(str(path.resolve()))}
@@ -76,7 +87,7 @@ class Sheet:
         self.n_rows = self._rows("SELECT count(*) FROM cells")[0][0]
         if not self.n_rows:
             raise ValueError(f"{path} has no rows of data.")
-        self._decimal = decimal or self._find_decimal()
+        self._mark = "," if (decimal or self._find_decimal()) == "," else "."
 
     def _rows(self, query: str, parameters: Any = None) -> list[tuple]:
         return self._database.execute(query, parameters).fetchall()
@@ -99,14 +110,18 @@ class Sheet:
         unsplit = source | {"separator": "\x1f", "quote": "", "columns": {"line": "VARCHAR"}}
         if not (lines := [line for (line,) in self._top(unsplit) if line]):
             raise ValueError(f"{self.path} is empty.")
-        tried = []
+        tried: list[tuple[_Header, dict[str, Any]]] = []
         for separator in _SEPARATORS:
             # A spare column shows up any row that is too long.
             width = max(line.count(separator) for line in lines) + 2
             columns = {f"c{k}": "VARCHAR" for k in range(width)}
-            layout = source | {"separator": separator, "quote": '"', "columns": columns}
+            layout: dict[str, Any] = source | {"separator": separator, "quote": '"', "columns": columns}
             tried.append((_header(self._top(layout) or [()], target), layout))
         header, layout = max(tried, key=lambda attempt: (attempt[0].names_target, attempt[0].filled))
+        if header.below_data:
+            raise ValueError(f"{self.path} has data above the row that holds {target!r}. A table starts with a header.")
+        if _is_numeric(header.names):
+            self.notes.append(f"The first row of {self.path} is taken as its header, although it holds numbers.")
         self._header, self._separator = header.row, layout["separator"]
         self._store(_READ, layout, list(layout["columns"].values()))
         return header.names
@@ -119,10 +134,12 @@ class Sheet:
         query = f"""SELECT count(*) FILTER (point AND NOT comma), count(*) FILTER (comma AND NOT point),
                 min(cell) FILTER (regexp_full_match(cell, $either) AND (contains(cell, ',') OR $semicolons))
             FROM (SELECT cell, regexp_full_match(cell, $point) point, regexp_full_match(cell, $comma) comma
-                FROM (SELECT trim(unnest([{columns}])) cell FROM (FROM cells LIMIT $rows))
+                FROM (SELECT trim(unnest(string_split(line, chr(31)))) cell
+                    FROM (SELECT concat_ws(chr(31), {columns}) line FROM cells LIMIT $rows)
+                    WHERE contains(line, '.') OR contains(line, ','))
                 WHERE contains(cell, '.') OR contains(cell, ','))"""
         patterns = {"either": _EITHER_MARK, "point": _spelling("."), "comma": _spelling(",")}
-        for rows in (_SAMPLE_ROWS, self.n_rows):
+        for rows in (_SAMPLE_CELLS // len(self._texts) + 1, self.n_rows):
             parameters = patterns | {"rows": rows, "semicolons": self._separator == ";"}
             points, commas, doubtful = self._rows(query, parameters)[0]
             if points or commas:
@@ -137,15 +154,25 @@ class Sheet:
     def _column(self, expression: str) -> np.ndarray:
         return self._database.execute(f"SELECT {expression} AS cell FROM cells").fetchnumpy()["cell"]
 
+    @cached_property
+    def _plain_numbers(self) -> list[np.ndarray]:
+        """Every column, as far as a cast reads it. One query is far quicker than one for each column."""
+        cells = [f"c{k}" for k in range(len(self.names))]
+        for k in self._texts if self._mark == "," else ():
+            cells[k] = f"replace(replace(c{k}, '.', '?'), ',', '.')"
+        casts = (f"coalesce(try_cast({cell} AS DOUBLE), 'nan') AS n{k}" for k, cell in enumerate(cells))
+        return list(self._database.execute(f"SELECT {', '.join(casts)} FROM cells").fetchnumpy().values())
+
     def numbers(self, k: int) -> np.ndarray:
-        """Column `k`, with NaN for each cell that is no number."""
-        mark = "," if self._decimal == "," else "."
-        if k not in self._texts:
-            return self._column(f"coalesce(c{k}, 'nan')")
-        plain = f"c{k}" if mark == "." else f"replace(replace(c{k}, '.', '?'), ',', '.')"
-        bare = rf"regexp_replace(replace(c{k}, chr(8722), '-'), '[^-+\deE{mark}]', '', 'g')"
-        grouped = f"if(regexp_full_match(trim(c{k}), '{_spelling(mark)}'), replace({bare}, ',', '.'), NULL)"
-        return self._column(f"coalesce(try_cast({plain} AS DOUBLE), try_cast({grouped} AS DOUBLE), 'nan')")
+        """Column `k`, with 1 and 0 for true and false, and NaN for each other cell that is no number."""
+        plain = self._plain_numbers[k]
+        if k not in self._texts or not np.isnan(plain).any():
+            return plain
+        bare = rf"regexp_replace(replace(c{k}, chr(8722), '-'), '[^-+\deE{self._mark}]', '', 'g')"
+        grouped = f"if(regexp_full_match(trim(c{k}), '{_spelling(self._mark)}'), replace({bare}, ',', '.'), NULL)"
+        truth = f"CASE lower(trim(c{k})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+        spelled = self._column(f"coalesce(try_cast({grouped} AS DOUBLE), {truth}, 'nan')")
+        return np.where(np.isnan(plain), spelled, plain)
 
     def texts(self, k: int) -> np.ndarray:
         """Column `k` as trimmed strings."""

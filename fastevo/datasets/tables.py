@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.compose import ColumnTransformer
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from fastevo.datasets.dataset import Columns, Dataset
 from fastevo.datasets.sheet import Sheet, name_key
@@ -103,7 +104,7 @@ def _encode(columns: list[np.ndarray], categories: dict[int, list[str]]) -> Any:
     """The columns of numbers, then a feature for each category. An unknown category has none."""
     n_rows = len(columns[0])
     numbers = np.array([column for k, column in enumerate(columns) if k not in categories])
-    blocks = [numbers.reshape(-1, n_rows).T]
+    blocks: list[Any] = [numbers.reshape(-1, n_rows).T]
     for k, known in categories.items():
         places = {category: place for place, category in enumerate(known)}
         codes = np.array([places.get(cell, -1) for cell in columns[k]])
@@ -120,44 +121,60 @@ def _is_wide(categories: dict[int, list[str]]) -> bool:
 
 def _encoder(columns: list[np.ndarray], categories: dict[int, list[str]]) -> Any:
     """`_encode` in scikit-learn's terms, for a saved model."""
-    one_hot = OneHotEncoder(categories=list(categories.values()), handle_unknown="ignore")
+    # A data frame may hold a column of postcodes as integers.
+    as_text = FunctionTransformer(np.asarray, kw_args={"dtype": str})
+    one_hot = make_pipeline(as_text, OneHotEncoder(categories=list(categories.values()), handle_unknown="ignore"))
     numeric = [k for k in range(len(columns)) if k not in categories]
     parts = [("numbers", "passthrough", numeric), ("categories", one_hot, list(categories))]
     first_row = np.array([[column[0] for column in columns]], dtype=object)
     return ColumnTransformer(parts, sparse_threshold=float(_is_wide(categories))).fit(first_row)
 
 
-def _labels(column: np.ndarray) -> np.ndarray:
-    return column.astype(str) if column.dtype == object else column
+def _pop_target(columns: list[np.ndarray], options: Columns) -> np.ndarray | None:
+    if options.target is None:
+        return None
+    y = columns.pop()
+    return y.astype(str) if y.dtype == object else y
+
+
+def _choose(sheet: Sheet, options: Columns) -> tuple[list[int], list[int]]:
+    """The places of the features, and of the target if there is one."""
+    if options.target is None and not options.unlabelled:
+        raise ValueError(f"{sheet.path} is a table: name one of {_listed(sheet.names)} with --target COLUMN.")
+    target = [] if options.target is None else [_find(sheet, options.target)]
+    _refuse_unnamed(sheet)
+    left_out = {*target, *(_find(sheet, name) for name in options.ignore)}
+    if not (kept := [k for k, name in enumerate(sheet.names) if name and k not in left_out]):
+        raise ValueError(f"{sheet.path} has no column to learn from.")
+    return kept, target
+
+
+def _dataset(columns: list[np.ndarray], names: list[str], categories: dict[int, list[str]], y: Any) -> Dataset:
+    features = [name for k, name in enumerate(names) if k not in categories]
+    features += [f"{names[k]}={category}" for k, known in categories.items() for category in known]
+    notes = (f"Column {names[k]!r} is one-hot encoded as {len(known)} features." for k, known in categories.items())
+    encoder = _encoder(columns, categories) if categories else None
+    return Dataset(_encode(columns, categories), y, features=tuple(features), notes=tuple(notes), encoder=encoder)
 
 
 def read_tables(paths: list[Path], options: Columns) -> Dataset:
     """Read a training table and perhaps a test table, whose columns are matched by name."""
     sheet = Sheet(paths[0], options.target, options.decimal)
-    if options.target is None:
-        raise ValueError(f"{sheet.path} is a table: name one of {_listed(sheet.names)} with --target COLUMN.")
-    target = _find(sheet, options.target)
-    _refuse_unnamed(sheet)
-    declared = {_find(sheet, name) for name in options.categorical}
-    left_out = {target, *(_find(sheet, name) for name in options.ignore)}
-    kept = [k for k, name in enumerate(sheet.names) if name and k not in left_out]
-    if not kept:
-        raise ValueError(f"{sheet.path} has no column to learn from.")
-    names = [sheet.names[k] for k in kept]
-    *columns, y = (_read_column(sheet, k, k in declared, k == target) for k in (*kept, target))
+    kept, target = _choose(sheet, options)
+    names, declared = [sheet.names[k] for k in kept], {_find(sheet, name) for name in options.categorical}
+    read = {k: _read_column(sheet, k, k in declared, k in target) for k in kept + target}
+    columns = list(read.values())
+    y = _pop_target(columns, options)
     categories = {k: sorted(set(column)) for k, column in enumerate(columns) if column.dtype == object}
-    features = [name for k, name in enumerate(names) if k not in categories]
-    features += [f"{names[k]}={category}" for k, known in categories.items() for category in known]
-    notes = [f"Column {names[k]!r} is one-hot encoded as {len(v)} features." for k, v in categories.items()]
+    data = _dataset(columns, names, categories, y)
+    notes = [*data.notes, *sheet.notes]
     notes += ["The first column has no name, and is left out as an index."] * (not sheet.names[0])
-    encoder = _encoder(columns, categories) if categories else None
-    data = Dataset(_encode(columns, categories), _labels(y), features=tuple(features), encoder=encoder)
     if len(paths) > 1:
         test = Sheet(paths[1], options.target, options.decimal)
         _refuse_unnamed(test)
-        models = zip((*kept, target), (*columns, y), strict=True)
-        *columns, y = (_read_like(test, sheet.names[k], model, k in declared) for k, model in models)
-        data = data._replace(X_test=_encode(columns, categories), y_test=_labels(y))
+        columns = [_read_like(test, sheet.names[k], model, k in declared) for k, model in read.items()]
+        y_test = _pop_target(columns, options)
+        data = data._replace(X_test=_encode(columns, categories), y_test=y_test)
         for k, known in categories.items():
             if new := sorted(set(columns[k]) - set(known)):
                 notes.append(f"Only the test file has {_listed(new)} in {names[k]!r}: encoded as zeros.")

@@ -14,7 +14,7 @@ from fastevo.datasets.dataset import Dataset
 _UNEVEN_SCALES = 100
 _NEARLY_ALL = 0.9
 _MOSTLY_BOUNDED, _MANY_SUPPORT = 0.9, 0.3
-_NEAR_ZERO = 0.01
+_NEAR_ZERO = 0.5
 _KERNEL_ROWS, _KERNEL_COLUMNS = 100, 20_000
 _MANY_CLASSES = 15
 
@@ -26,7 +26,7 @@ def _scales(data: Dataset) -> Iterator[str]:
     if len(varying) < 2:
         return
     varying = varying[np.argsort((high - low)[varying])]
-    narrow, wide = varying[len(varying) // 4], varying[-1]
+    narrow, wide = varying[len(varying) // 10], varying[-1]
     if (ratio := (high[wide] - low[wide]) / (high[narrow] - low[narrow])) >= _UNEVEN_SCALES:
         names = [repr(data.features[k]) if data.features else f"feature {k + 1}" for k in (wide, narrow)]
         yield (
@@ -52,14 +52,15 @@ def about_data(estimator: Any, data: Dataset, standardize: bool) -> list[str]:
 
 
 def _kernel(model: Any, X: Any) -> Iterator[str]:
-    X = X[:: -(-X.shape[0] // _KERNEL_COLUMNS)]
+    stride = -(-X.shape[0] // _KERNEL_COLUMNS)
+    X = X[::stride]
     rows = np.unique(np.linspace(0, X.shape[0] - 1, _KERNEL_ROWS).astype(int))
     values = rbf_kernel(X[rows], X, gamma=model._gamma)
     values[np.arange(len(rows)), rows] = 0
-    if (nearest := np.median(values.max(axis=1))) < _NEAR_ZERO:
+    if (others := stride * np.median(values.sum(axis=1))) < _NEAR_ZERO:
         yield (
-            f"The kernel matrix is close to the identity: a typical row's largest value with another is "
-            f"{nearest:.1g}, so the model only memorises. Lower --gamma from {model._gamma:.3g}."
+            f"The kernel matrix is close to the identity: a typical row's values with all others add up to "
+            f"{others:.1g}, so the model only memorises. Lower --gamma from {model._gamma:.3g}."
         )
 
 

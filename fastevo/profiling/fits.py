@@ -53,7 +53,7 @@ def standardizer(X: Any) -> Any:
     """
     if not sp.issparse(X) or is_sparse(X):
         return StandardScaler(with_mean=not sp.issparse(X))
-    to_dense = ColumnTransformer([("all", "passthrough", slice(None))], sparse_threshold=0)
+    to_dense = ColumnTransformer([("all", "passthrough", slice(0, None))], sparse_threshold=0)
     return make_pipeline(to_dense, StandardScaler())
 
 

@@ -69,6 +69,7 @@ FAULTS = {
     "identifiers": ("id,kind\n" + "".join(f"user{k},a\n" for k in range(1001)), "1,001 different texts"),
     "no such target": (CLEAN.replace("kind", "sort"), "no column 'kind'.*'mass', 'count'"),
     "two targets": (CLEAN.replace("skin", "kind"), "2 columns named 'kind'"),
+    "no header": ("1,2,sort\n3,4,kind\n5,6,sort\n", "data above the row"),
     "header only": ("mass,kind\n", "no rows"),
     "empty": ("", "empty"),
     "not UTF-8": (CLEAN.replace("red", "röd").encode("latin-1"), "(?i)utf-8|unicode"),
@@ -88,6 +89,13 @@ def test_options_settle_what_the_file_does_not(read):
     assert read(text, decimal=".", **options).X[:, 0].tolist() == [1234, 2500]
 
 
+def test_a_target_is_needed_unless_waived(read):
+    with pytest.raises(ValueError, match=r"'mass', 'count', 'skin', 'kind' with --target"):
+        read(EUROPEAN, target=None)
+    data = read("Fruit, 2024\n" + EUROPEAN, target=None, ignore=["kind"], unlabelled=True)
+    assert (data.X.tolist(), data.y) == (X, None)
+
+
 def test_a_test_table_is_matched_by_name_and_category(read):
     data = read(CLEAN, test="kind;skin;count;mass\nlime;red;2;0,5\nplum;blue;4;1\n")
     assert data.X_test.tolist() == [[0.5, 2, 0, 1], [1, 4, 0, 0]]
@@ -101,6 +109,12 @@ def test_the_encoder_makes_the_same_features(read, n_categories):
     data = read("town,size,kind\n" + "".join(f"{town},{size},a\n" for town, size in rows))
     assert sp.issparse(data.X) == (n_categories == 300)
     assert abs(data.encoder.transform(np.array(rows, dtype=object)) - data.X).max() == 0
+
+
+def test_the_encoder_takes_a_data_frame_with_its_own_types(read, tmp_path):
+    data = read("zip,paid,kind\n10115,true,a\n80331,FALSE,b\n", categorical=["zip"])
+    frame = pytest.importorskip("pandas").read_csv(tmp_path / "table.csv")[["zip", "paid"]]
+    assert data.encoder.transform(frame).tolist() == data.X.tolist() == [[1, 1, 0], [0, 0, 1]]
 
 
 def test_names_stay_text(read, tmp_path):
