@@ -77,9 +77,7 @@ def markdown(rows):
     lines = [["case", *columns], ["---"] * (len(columns) + 1)]
     for name, row in rows.items():
         cells = (row.get(column, "") for column in columns)
-        lines.append(
-            [str(name), *(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)]
-        )
+        lines.append([str(name), *(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)])
     return ["| " + " | ".join(line) + " |" for line in lines]
 
 

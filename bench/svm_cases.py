@@ -49,9 +49,7 @@ CASES = {
 
 def _read_fashion(kind, header):
     files = (FASHION_FOLDER / f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k"))
-    return np.concatenate(
-        [np.frombuffer(gzip.decompress(f.read_bytes()), np.uint8, offset=header) for f in files]
-    )
+    return np.concatenate([np.frombuffer(gzip.decompress(f.read_bytes()), np.uint8, offset=header) for f in files])
 
 
 def read(name, folder):

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
@@ -69,15 +70,12 @@ def usable_threads(n_jobs: int | None) -> int:
 
 
 @contextmanager
-def thread_team(threads: int) -> Iterator[Callable[[Callable[[int], object]], object]]:
+def thread_team(threads: int) -> Iterator[Callable[[Callable[[int], object]], None]]:
     """Yield `run(task)`, which calls `task(0)` to `task(threads - 1)` side by side and waits for all.
 
     The threads end with the block, so none is left for a fork to inherit.
     """
-    if threads <= 1:
-        yield lambda task: task(0)
-        return
-    with ThreadPoolExecutor(threads - 1, "fastevo") as pool:
+    with ThreadPoolExecutor(max(threads - 1, 1), "fastevo") as pool:
 
         def run(task: Callable[[int], object]) -> None:
             others = [pool.submit(task, member) for member in range(1, threads)]
@@ -89,3 +87,22 @@ def thread_team(threads: int) -> Iterator[Callable[[Callable[[int], object]], ob
                 other.result()
 
         yield run
+
+
+def for_each(task: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
+    """`task` of each item, on this thread and others. After an error or Ctrl-C, no further item starts."""
+    if (threads := min(threads, len(items))) <= 1:
+        return [task(item) for item in items]
+    pending, results = deque([*range(len(items)), *[None] * threads]), [None] * len(items)
+
+    def take_items(_: int) -> None:
+        try:
+            while (index := pending.popleft()) is not None:
+                results[index] = task(items[index])
+        except BaseException:
+            pending.extendleft([None] * threads)
+            raise
+
+    with thread_team(threads) as run:
+        run(take_items)
+    return results

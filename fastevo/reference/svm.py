@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 
-def kernel_matrix(
-    A: Any, B: Any, name: str, gamma: float = 1.0, coef0: float = 0.0, degree: int = 3
-) -> np.ndarray:
+def kernel_matrix(A: Any, B: Any, name: str, gamma: float = 1.0, coef0: float = 0.0, degree: int = 3) -> np.ndarray:
     """K(A, B) for dense rows."""
     if name == "rbf":
         A, B = A - B[0], B - B[0]  # Distances do not change, and fewer digits cancel.
@@ -20,9 +18,7 @@ def kernel_matrix(
 
 def kernel_product(A: Any, B: Any, weights: np.ndarray, *kernel: Any) -> np.ndarray:
     """K(A, B) @ weights, a thousand rows at a time."""
-    return np.concatenate(
-        [kernel_matrix(A[k : k + 1000], B, *kernel) @ weights for k in range(0, len(A), 1000)]
-    )
+    return np.concatenate([kernel_matrix(A[k : k + 1000], B, *kernel) @ weights for k in range(0, len(A), 1000)])
 
 
 def kkt_gap(gradient: np.ndarray, alpha: np.ndarray, low: np.ndarray, high: np.ndarray) -> float:

@@ -16,10 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 from fastevo._native.threads import usable_threads
 from fastevo.svm import programs
 from fastevo.svm.checks import check_kernel_result, check_parameters, check_rows, check_weights, count_rows
-from fastevo.svm.driver import Settings, Solver
+from fastevo.svm.driver import Solver
 from fastevo.svm.export import to_sklearn
 from fastevo.svm.formulations import Solution, enclose
 from fastevo.svm.matrix import OVERFLOW_MESSAGE, KernelMatrix, KernelSpec, variance
+from fastevo.svm.plans import Settings
 from fastevo.svm.prediction import Finish, Predictor
 from fastevo.svm.report import FitReport
 
@@ -64,7 +65,7 @@ class KernelMachine(BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as parameters."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _prepare(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Train]:
         """Each row's bound, and a function that trains from a solver, its rows and a guess."""
@@ -168,7 +169,7 @@ class KernelMachine(BaseEstimator):
     @property
     def _sign(self) -> int:
         """With two classes, scikit-learn makes the second the positive one."""
-        return -1 if len(self._predictor.solution.counts) == 2 else 1
+        return -1 if len(self.n_support_) == 2 else 1
 
     def _warn_of_shortfalls(self) -> None:
         statuses = self._predictor.solution.outcomes["status"]
@@ -222,7 +223,7 @@ class KernelMachine(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Parameters and fitted attributes as plain values. What predicts is rebuilt from them."""
-        state = dict(vars(self), _format=FORMAT)
+        state: dict[str, Any] = dict(vars(self), _format=FORMAT)
         if predictor := state.pop("_predictor", None):
             outcomes = predictor.solution.outcomes
             state["fit_report_"] = dict(vars(self.fit_report_))
@@ -238,19 +239,20 @@ class KernelMachine(BaseEstimator):
         if (version := state.pop("_format")) > FORMAT:
             raise ValueError(f"This model is stored in format {version}. Upgrade fastevo, which reads up to {FORMAT}.")
         fitted = state.pop("_fitted", None)
-        vars(self).update(state)
+        self.__dict__.update(state)
         if fitted:
             self.fit_report_ = FitReport(**state["fit_report_"])
-            outcomes = np.zeros(len(self.intercept_), programs.OUTCOME)
-            for name, values in fitted["outcomes"].items():
-                outcomes[name] = values
-            sign, stored = -1 if len(self.n_support_) == 2 else 1, self.dual_coef_
-            coefficients, bounded = (
-                stored.toarray() if sp.issparse(stored) else stored,
-                self.fit_report_.bounded_support,
-            )
-            solution = Solution(
-                self.support_, self.n_support_, sign * coefficients, sign * self.intercept_, outcomes, bounded
-            )
-            spec = KernelSpec(**fitted["kernel"])
-            self._predictor = Predictor(spec, self.support_vectors_, solution, fitted["tol"], self._movable)
+            self._predictor = self._stored_predictor(fitted)
+
+    def _stored_predictor(self, fitted: dict[str, Any]) -> Predictor:
+        outcomes = np.zeros(len(self.intercept_), programs.OUTCOME)
+        for name, values in fitted["outcomes"].items():
+            outcomes[name] = values
+        stored: Any = self.dual_coef_
+        coefficients, intercepts = (
+            self._sign * (stored.toarray() if sp.issparse(stored) else stored),
+            self._sign * self.intercept_,
+        )
+        bounded = self.fit_report_.bounded_support
+        solution = Solution(self.support_, self.n_support_, coefficients, intercepts, outcomes, bounded)
+        return Predictor(KernelSpec(**fitted["kernel"]), self.support_vectors_, solution, fitted["tol"], self._movable)

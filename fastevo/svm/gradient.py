@@ -13,7 +13,6 @@ from fastevo.svm.desk import (
     EPSILON_32,
     EPSILON_64,
     GRADIENT_UPDATES,
-    KERNEL_VALUES,
     SELECTION,
     Desk,
     charge,
@@ -21,9 +20,9 @@ from fastevo.svm.desk import (
 )
 from fastevo.svm.jobs import Bench, row_stride
 from fastevo.svm.kernels import add_rows
-from fastevo.svm.selection import Variables
+from fastevo.svm.selection import Variables, share_near
 
-_CACHE_ALL_UP_TO = 1536  # rows: one symmetric pass is then cheaper than fetching them as needed
+_CACHE_ALL_UP_TO = 1536  # rows
 _LEAST_CACHED_SHARE = 0.2  # of the active rows, for a cache to be worth starting
 
 
@@ -41,44 +40,41 @@ def _list_rows(variables: Variables, listed: np.ndarray, out: np.ndarray) -> int
 def open_cache(bench: Bench, desk: Desk, active: np.ndarray) -> None:
     """Start caching for the active variables, if enough of their kernel matrix fits."""
     ledger, variables, board = desk.ledger[0], desk.variables, bench.board
-    job, rows, capacity = board.counters[ledger.leader], board.targets[ledger.leader], board.caches.shape[1]
-    columns = ledger.cache_columns = _list_rows(variables, active, rows)
-    job[jobs.CACHE_STRIDE], job[jobs.CACHE_USED] = row_stride(columns), 0
-    ledger.caching = _LEAST_CACHED_SHARE * columns * row_stride(columns) <= capacity
-    whole, place = columns <= _CACHE_ALL_UP_TO and columns * row_stride(columns) <= capacity, 0
+    place, last_row = -1, -1
     for variable in active:
-        place += variables.rows[variable] != rows[place]
-        variables.details[variable].place, desk.slots[place] = place, place if whole else -1
-        board.sources[ledger.leader, place] = rows[place]
-    if whole:
-        run_job(bench, ledger, jobs.CACHE_ALL, False, (columns, columns))
-    charge(ledger, KERNEL_VALUES)
+        place, last_row = place + (variables.rows[variable] != last_row), variables.rows[variable]
+        variables.details[variable].place, desk.slots[place] = place, -1
+    job, columns = board.counters[ledger.leader], place + 1
+    ledger.cache_columns, job[jobs.CACHE_STRIDE], job[jobs.CACHE_USED] = columns, row_stride(columns), 0
+    ledger.caching = _LEAST_CACHED_SHARE * columns * row_stride(columns) <= board.caches.shape[1]
 
 
 @bare_helper
 def fill_cache(bench: Bench, desk: Desk, active: np.ndarray, chosen: np.ndarray) -> bool:
     """Compute the rows that the cache lacks for the chosen variables. Returns False if they do not fit."""
     ledger, variables, board = desk.ledger[0], desk.variables, bench.board
-    job, new = board.counters[ledger.leader], 0
+    job, sources, targets = board.counters[ledger.leader], board.sources[ledger.leader], board.targets[ledger.leader]
+    used, new, columns = job[jobs.CACHE_USED], 0, ledger.cache_columns
     for variable in chosen:
         place = variables.details[variable].place
         if desk.slots[place] < 0:
-            desk.slots[place], board.sources[ledger.leader, new] = (
-                job[jobs.CACHE_USED] + new,
-                variables.rows[variable],
-            )
+            desk.slots[place], sources[new] = used + new, variables.rows[variable]
             new += 1
-    if (job[jobs.CACHE_USED] + new) * job[jobs.CACHE_STRIDE] > board.caches.shape[1]:
-        return False
-    if new:
-        run_job(
-            bench,
-            ledger,
-            jobs.CACHE_ROWS,
-            False,
-            (new, _list_rows(variables, active, board.targets[ledger.leader])),
-        )
-        job[jobs.CACHE_USED] += new
+    room, kind = board.caches.shape[1] // job[jobs.CACHE_STRIDE], jobs.CACHE_ROWS
+    if new == 0 or used + new > room:
+        return new == 0
+    _list_rows(variables, active, targets)
+    # The whole matrix costs half, by symmetry. That pays when it is small, or when, with the solution taking
+    # shape, so many variables still violate it that most rows will be needed anyway.
+    shaped = used < columns // 8 <= used + new
+    crowded = shaped and share_near(variables, active, 0.0) * len(active) > 0.6 * columns
+    if columns <= room and (columns <= _CACHE_ALL_UP_TO or crowded):
+        used, new, kind = 0, columns, jobs.CACHE_ALL
+        for place in range(columns):
+            desk.slots[place], sources[place] = place, targets[place]
+    job[jobs.CACHE_USED] = used
+    run_job(bench, ledger, kind, False, (new, columns))
+    job[jobs.CACHE_USED] = used + new
     return True
 
 

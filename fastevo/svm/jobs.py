@@ -82,9 +82,9 @@ def _copy_cached(cache: np.ndarray, stride: int, slots: np.ndarray, places: np.n
 @bare_helper
 def _mirror(matrix: np.ndarray, stride: int, first: int, last: int) -> None:
     """Fill rows `first` to `last`, left of the diagonal, from the columns above it."""
-    for start in range(0, first, 16):
+    for start in range(0, last, 16):
         for row in range(first, last):
-            for column in range(start, start + 16):
+            for column in range(start, min(start + 16, row)):
                 matrix[np.uint64(row * stride + column)] = matrix[np.uint64(column * stride + row)]
 
 
@@ -112,7 +112,8 @@ def _do_item(bench: Bench, leader: int, first: int, last: int) -> None:
     else:
         block = block if kind <= BLOCK else cache[job[CACHE_USED] * stride :]
         evaluate(bench.kernel, bench.narrow, sources, targets, sums, block[first:], stride)
-        _mirror(cache, stride, first if kind == CACHE_ALL else 0, last)
+        if kind == CACHE_ALL:
+            _mirror(cache, stride, first, last)
 
 
 @bare_helper
@@ -133,7 +134,7 @@ def post_job(board: Board, leader: int, kind: int, wide: bool, shape: tuple[int,
     panels, panel_seconds = (n_targets + LANES - 1) // LANES, (n_sources + 32) * LANES * seconds_a_value
     # Several items a thread even out the work. Each is worth sharing, yet soon enough over for Ctrl-C.
     share = min(panels // (6 * board.signals[THREADS] - 5), 2048 // LANES, int(0.05 / panel_seconds))
-    share = 64 // LANES if kind == CACHE_ALL else max(share, int(4e-6 / panel_seconds) + 1)
+    share = max(share, int(4e-6 / panel_seconds) + 1)
     job[KIND], job[WIDE], job[N_SOURCES], job[N_TARGETS] = kind, wide, n_sources, n_targets
     job[ITEM_SIZE], job[FINISHED] = share * LANES, 0
     items = (panels + share - 1) // share

@@ -1,5 +1,6 @@
 """`KernelMatrix`: checked data, laid out for the compiled kernels in whichever form is fastest."""
 
+import copy
 import math
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ _SPARSE_BELOW = 0.25  # share of non-zero values under which skipping the zeros 
 _TINY = 4096  # values: data this small are dense, whatever they hold
 _FAR = 256.0  # scaled squared norm beyond which an RBF's expanded square loses too many digits
 _CENTER_SAMPLE = 31
+_LOOKUP_COST = 16.0  # of a stored value, in features
 # The first sentence is scikit-learn's, since callers match on it.
 OVERFLOW_MESSAGE = "The dual coefficients or intercepts are not finite. Kernel values overflow: scale the data."
 
@@ -140,7 +142,7 @@ class KernelMatrix:
         self.center = np.zeros(X.shape[1])
         if spec.name == "precomputed":
             self._adopt(PRECOMPUTED, Rows(read_only(X), _NO_FEATURES, _NO_STARTS, _NO_FLOATS, X.shape[1]))
-            self.norms, self.values_a_row = np.abs(X.diagonal()), 16.0
+            self.norms, self.values_a_row = np.abs(X.diagonal()), _LOOKUP_COST
             return
         size = math.prod(X.shape)
         if sp.issparse(X) and (size <= _TINY or X.nnz > _SPARSE_BELOW * size):
@@ -167,6 +169,13 @@ class KernelMatrix:
         # Training reads a precomputed matrix along the row of each source.
         targets = rows._replace(stride=1) if storage == PRECOMPUTED else rows
         self.kernel = Kernel(storage, function, self.scale, coef0, degree, center, rows, targets)
+
+    def with_dots(self, dots: np.ndarray) -> "KernelMatrix":
+        """The same matrix, reading the dot products of its centred and scaled rows from `dots`."""
+        stored = copy.copy(self)
+        stored.sensitivity, stored.float32_limit, stored.values_a_row = self.sensitivity, 0.0, _LOOKUP_COST
+        stored._adopt(PRECOMPUTED, self.kernel.sources._replace(values=read_only(dots), stride=len(dots)))
+        return stored
 
     def _measure(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """The scaled squared norm and the count of non-zeros of each centred row."""
@@ -242,6 +251,8 @@ class KernelMatrix:
             panel_rows = min(self.n_features, LANES * counts.max(), starts[-1])
         # Whole tiles of sources at a time, within 4 MB unless one tile is larger.
         n_sources = min(len(self.norms) + TILE, 2048, max(2**19 // (n_dense or 1), TILE)) // TILE * TILE
+        if self.storage == PRECOMPUTED:
+            n_sources = 8  # Their rows of the matrix then stay in the processor's cache from panel to panel.
         row = PANEL_BYTES // 8
         memory = aligned_empty((panel_rows + 2 + TILE) * row + n_sources * n_dense)
         edges = [k * row for k in (0, panel_rows + 1, panel_rows + 2, panel_rows + 2 + TILE)]
@@ -252,7 +263,7 @@ class KernelMatrix:
         )
 
         def seen_as(dtype: type) -> Scratch:
-            sources = memory[edges[3] :].view(dtype)[: n_sources * n_dense].reshape(n_sources, n_dense)
+            sources: np.ndarray = memory[edges[3] :].view(dtype)[: n_sources * n_dense].reshape(n_sources, n_dense)
             return Scratch(panel.view(dtype), offsets.view(dtype), tile.view(dtype), sources, starts, places)
 
         return seen_as(np.float32), seen_as(np.float64)

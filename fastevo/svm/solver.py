@@ -85,7 +85,8 @@ def _trace(desk: Desk, n_active: int) -> None:
 @bare_helper
 def _improve(bench: Bench, desk: Desk, patience: int, may_cache: bool, traced: bool) -> int:
     """Run rounds until all variables meet the top level's goal as far as the gradients show, or a limit is hit."""
-    ledger, status, unwinding, new_level, just_descended = desk.ledger[0], CONVERGED, False, True, False
+    ledger, status, unwinding, new_level = desk.ledger[0], CONVERGED, False, True
+    just_descended = False
     while True:
         level = desk.levels[ledger.depth]
         active = desk.listed[level.start : level.stop]
@@ -98,9 +99,9 @@ def _improve(bench: Bench, desk: Desk, patience: int, may_cache: bool, traced: b
             level.best_gap, ledger.effort = gap, 0
         goal = max(level.goal - ledger.floor, ledger.floor)
         if unwinding or gap <= goal:
-            ledger.caching, new_level = False, True
             if ledger.depth == 0:
                 return status
+            ledger.caching, new_level = False, True
             _ascend(bench, desk, active)
         elif ledger.steps and ledger.since > ledger.deadline:
             return TIME_LIMIT
@@ -111,10 +112,11 @@ def _improve(bench: Bench, desk: Desk, patience: int, may_cache: bool, traced: b
         elif ledger.shrinking and not (ledger.caching or just_descended) and _descend(desk, active):
             new_level = just_descended = True
         else:
-            if new_level and may_cache and not ledger.wide:
+            if new_level and may_cache and not (ledger.wide or ledger.caching):
                 open_cache(bench, desk, active)
             if not run_round(bench, desk, active, goal):
-                status, unwinding, ledger.wide = ROUNDING if ledger.wide else CONVERGED, True, True
+                status, unwinding = ROUNDING if ledger.wide else CONVERGED, True
+                ledger.wide, ledger.caching = True, False
             new_level = just_descended = False
 
 
@@ -139,10 +141,11 @@ def _reset_doubtful(desk: Desk, count: int, slack: float) -> int:
 def _verify(bench: Bench, desk: Desk, everything: np.ndarray, slack: float, least_floor: float) -> None:
     """Recompute gradients in float64 until no error over `slack` is left in any that bears on the gap."""
     ledger = desk.ledger[0]
-    drift = ledger.drift
+    drift, caching, ledger.caching = ledger.drift, ledger.caching, False
     while True:
         doubtful = _reset_doubtful(desk, len(everything), slack)
         if doubtful == 0:
+            ledger.caching = caching
             return
         error = update_gradient(bench, desk, everything, desk.saved, desk.variables.candidates[:doubtful], True)
         ledger.drift, ledger.floor = drift, least_floor + 2 * EPSILON_64 * error
@@ -170,6 +173,9 @@ def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, traced: boo
     if len(programs.rows) <= _TINY:
         top.goal = 1e-6 * tolerance
         _improve(bench, desk, _TINY_PATIENCE, False, traced)
+    # From a cold start, a cache for all variables is kept to the end. One for a deeper level would soon be dropped.
+    if (error == 0 or programs.masses[index] > 0) and bench.board.caches.shape[1] > 0 and not ledger.wide:
+        open_cache(bench, desk, everything)
     top.goal = 0.9 * tolerance  # The rest is room for float32's errors.
     while True:
         may_cache = bench.board.caches.shape[1] > 0 and last_gap == np.inf
@@ -185,7 +191,9 @@ def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, traced: boo
             status = ROUNDING
         if status != CONVERGED:
             break
-        ledger.wide, last_gap = ledger.wide or setbacks > 0, ledger.gap
+        if setbacks:
+            ledger.wide, ledger.caching = True, False
+        last_gap = ledger.gap
 
     if traced:
         _trace(desk, count)

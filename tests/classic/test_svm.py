@@ -39,7 +39,9 @@ def test_digits_converge_in_five_passes_to_scikit_learns_model(digits, kernel_ty
     np.testing.assert_allclose(svm.kernel_values, K, rtol=1e-11, atol=1e-14)
     np.testing.assert_allclose(svm.gs, K @ alpha, atol=1e-10)
     assert kkt_gap(y - K @ alpha, alpha, np.minimum(10 * y, 0), np.maximum(10 * y, 0)) <= 1e-4
-    assert objective(alpha, K) == pytest.approx(objective(peer.dual_coef_[0], K[np.ix_(peer.support_, peer.support_)]), rel=1e-6)
+    assert objective(alpha, K) == pytest.approx(
+        objective(peer.dual_coef_[0], K[np.ix_(peer.support_, peer.support_)]), rel=1e-6
+    )
     assert svm.b == pytest.approx(peer.intercept_[0], abs=1e-3)
     np.testing.assert_array_equal(svm.predict(X_test), peer.predict(X_test))
     assert svm.test(X_test, y_test) == peer.score(X_test, y_test)
@@ -94,9 +96,13 @@ def test_predicting_before_training_is_refused():
         SVM().predict([[0]])
 
 
-@pytest.mark.parametrize(("scaled", "C", "gamma", "accuracy"), [(False, 1, 0.25, 0.66925), (True, 1, 0.25, 0.9615), (True, 2, 2, 0.96875)])
+@pytest.mark.parametrize(
+    ("scaled", "C", "gamma", "accuracy"), [(False, 1, 0.25, 0.66925), (True, 1, 0.25, 0.9615), (True, 2, 2, 0.96875)]
+)
 def test_the_libsvm_guides_accuracies(real_data, scaled, C, gamma, accuracy):
-    (X, y), (X_test, y_test) = (load_svmlight_file(real_data / "libsvm" / name) for name in ("svmguide1", "svmguide1.t"))
+    (X, y), (X_test, y_test) = (
+        load_svmlight_file(real_data / "libsvm" / name) for name in ("svmguide1", "svmguide1.t")
+    )
     X, X_test = X.toarray(), X_test.toarray()
     if scaled:
         X, X_test = map(MinMaxScaler((-1, 1)).fit(X).transform, (X, X_test))

@@ -12,13 +12,19 @@ import fastevo
 
 PROGRAM = "from fastevo.outer import outer; print(outer(1), outer(1.5), sum(outer.stats.cache_misses.values()))"
 INNER = "from fastevo._native.bare import bare_helper\n@bare_helper\ndef inner(x): return x + {}\n"
-OUTER = "from fastevo._native.bare import bare_jit\nfrom fastevo.inner import inner\n@bare_jit\ndef outer(x): return inner(x)\n"
+OUTER = """from fastevo._native.bare import bare_jit
+from fastevo.inner import inner
+@bare_jit
+def outer(x): return inner(x)
+"""
 
 
 @pytest.fixture
 def package(tmp_path):
     folder = tmp_path / "fastevo"
-    shutil.copytree(Path(fastevo.__file__).parent / "_native", folder / "_native", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        Path(fastevo.__file__).parent / "_native", folder / "_native", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for name, source in {"__init__": "", "inner": INNER.format(1), "outer": OUTER}.items():
         (folder / f"{name}.py").write_text(source)
     return folder
@@ -26,7 +32,9 @@ def package(tmp_path):
 
 def start(package, program=PROGRAM, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | variables
-    return subprocess.Popen([sys.executable, "-B", "-c", program], cwd=package.parent, env=environment, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [sys.executable, "-B", "-c", program], cwd=package.parent, env=environment, stdout=subprocess.PIPE, text=True
+    )
 
 
 def run(package, **variables):

@@ -37,7 +37,14 @@ def _pairs(model, X, y, weights):
             bounds = bounds * model.C * model.class_weight_[labels[rows]]
             linear, groups = np.where(positive, 1.0, -1.0), [np.ones(len(rows), bool)]
         part = X[np.ix_(rows, rows)] if model.kernel == "precomputed" else X[rows]
-        yield linear, kernel_times(model, part, alpha), alpha, np.where(positive, 0, -bounds), np.where(positive, bounds, 0), groups
+        yield (
+            linear,
+            kernel_times(model, part, alpha),
+            alpha,
+            np.where(positive, 0, -bounds),
+            np.where(positive, bounds, 0),
+            groups,
+        )
 
 
 def _programs(model, X, y, weights):
@@ -54,14 +61,23 @@ def _programs(model, X, y, weights):
     # Under nu, multipliers that sum to less than C * nu a row mean a tube of width zero, and so one group.
     split = type(model).__name__.startswith("Nu") and np.abs(beta).sum() > model.nu * bounds.sum() * (1 - 1e-9)
     alpha, linear = np.r_[beta.clip(0), beta.clip(None, 0)], np.r_[y - epsilon, y + epsilon]
-    yield linear, np.tile(product, 2), alpha, np.r_[zeros, -bounds], np.r_[bounds, zeros], [upper, ~upper] if split else [upper | True]
+    yield (
+        linear,
+        np.tile(product, 2),
+        alpha,
+        np.r_[zeros, -bounds],
+        np.r_[bounds, zeros],
+        [upper, ~upper] if split else [upper | True],
+    )
 
 
 def gap_and_objective(model, X, y=None, weights=None):
     """The largest gap and the summed objective of the model's programs. Also asserts that they are feasible."""
     X = dense(X)
     gaps, objective = [0.0], 0.0
-    for linear, product, alpha, low, high, groups in _programs(model, X, y, np.ones(len(X)) if weights is None else weights):
+    for linear, product, alpha, low, high, groups in _programs(
+        model, X, y, np.ones(len(X)) if weights is None else weights
+    ):
         for bound in (low, high):  # Undoing nu's scaling is not exact.
             alpha = np.where(np.isclose(alpha, bound, rtol=1e-11, atol=0), bound, alpha)
         assert np.all((low <= alpha) & (alpha <= high))

@@ -110,7 +110,11 @@ def test_fitted_attributes_have_scikit_learns_layout(cls, sparse):
     model, peer = cls(tol=1e-9).fit(X, y), getattr(sklearn.svm, cls.__name__)(tol=1e-9).fit(X, y)
     for name in (name for name in dir(peer) if name.endswith("_") and name[0] != "_" and hasattr(peer, name)):
         ours, theirs = getattr(model, name), getattr(peer, name)
-        assert (type(ours), np.shape(ours), getattr(ours, "dtype", None)) == (type(theirs), np.shape(theirs), getattr(theirs, "dtype", None)), name
+        assert (type(ours), np.shape(ours), getattr(ours, "dtype", None)) == (
+            type(theirs),
+            np.shape(theirs),
+            getattr(theirs, "dtype", None),
+        ), name
         if name != "n_iter_":
             np.testing.assert_allclose(dense(ours), dense(theirs), atol=1e-3, rtol=1e-3, err_msg=name)
     np.testing.assert_allclose(values(model, X), values(peer, X), atol=1e-4)
@@ -119,7 +123,9 @@ def test_fitted_attributes_have_scikit_learns_layout(cls, sparse):
 @pytest.mark.parametrize("seed", [0, 2, 3, 4, 6, 11, 15, 17])
 def test_the_model_does_not_depend_on_the_thread_count(seed):
     cls, parameters, _, _, _ = random_problem(seed)
-    X, y = make_classification(3000, 30 + 200 * (seed % 3 == 0), n_informative=8, n_classes=2 + seed % 2, random_state=seed)
+    X, y = make_classification(
+        3000, 30 + 200 * (seed % 3 == 0), n_informative=8, n_classes=2 + seed % 2, random_state=seed
+    )
     one, three = (cls(n_jobs=n_jobs, **parameters).fit(X / 5, y) for n_jobs in (1, 3))
     assert three.fit_report_.threads == 3
     np.testing.assert_array_equal(one.dual_coef_, three.dual_coef_)
@@ -139,7 +145,10 @@ def test_a_million_sparse_columns_stay_sparse():
     rng = np.random.default_rng(0)
     narrow = sp.random(400, 300, 0.05, "csr", random_state=0)
     columns = np.sort(rng.choice(10**6, 300, replace=False))
-    wide, y = sp.csr_matrix((narrow.data, columns[narrow.indices], narrow.indptr), (400, 10**6)), rng.integers(3, size=400)
+    wide, y = (
+        sp.csr_matrix((narrow.data, columns[narrow.indices], narrow.indptr), (400, 10**6)),
+        rng.integers(3, size=400),
+    )
     for kernel in ("rbf", "linear"):
         model, small = (SVC(kernel=kernel, gamma=0.5, tol=1e-8).fit(X, y) for X in (wide, narrow.toarray()))
         np.testing.assert_allclose(model.decision_function(wide), small.decision_function(narrow.toarray()), atol=1e-6)
@@ -207,7 +216,9 @@ def test_export_to_onnx(model):
     X, y = IRIS[0].astype(np.float32), IRIS[1]
     model = clone(model).fit(X, y)
     graph = skl2onnx.to_onnx(model.to_sklearn(), X[:1], options={"zipmap": False} if isinstance(model, SVC) else None)
-    outputs = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"]).run(None, {"X": X})
+    outputs = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"]).run(
+        None, {"X": X}
+    )
     np.testing.assert_allclose(outputs[0].ravel(), model.predict(X), atol=1e-4)
     if hasattr(model, "predict_proba"):
         np.testing.assert_allclose(outputs[1], model.predict_proba(X), atol=0.01)
@@ -262,7 +273,21 @@ def test_a_failed_fit_leaves_the_last_model():
     np.testing.assert_array_equal(model.predict(IRIS[0]), expected)
 
 
-@pytest.mark.parametrize("bad", [{"C": 0}, {"C": np.nan}, {"gamma": "big"}, {"kernel": "gauss"}, {"degree": 2.5}, {"tol": 0}, {"n_jobs": 0}])
+@pytest.mark.parametrize(
+    "bad", [{"C": 0}, {"C": np.nan}, {"gamma": "big"}, {"kernel": "gauss"}, {"degree": 2.5}, {"tol": 0}, {"n_jobs": 0}]
+)
 def test_bad_parameters_are_named(bad):
     with pytest.raises(ValueError, match=f"The '{next(iter(bad))}' parameter of SVC must be"):
         fastevo.svm.SVC(**bad).fit(*IRIS)
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+@pytest.mark.parametrize(("rows", "features", "density"), [(400, 1500, 1.0), (3400, 300, 1.0), (2000, 3000, 0.05)])
+def test_many_features_meet_the_gap_on_every_route(cls, rows, features, density):
+    """In turn: stored dot products, cached rows, and a cache that is filled whole."""
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(rows, features)) + 1) * (rng.random((rows, features)) < density)
+    y = (X[:, :20].sum(axis=1) > np.median(X[:, :20].sum(axis=1))) * 1
+    model = cls().fit(X, y)
+    assert true_gap(model, X, y) <= 1e-3
+    assert model.fit_status_ == 0

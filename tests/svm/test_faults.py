@@ -1,6 +1,7 @@
 """Faults that users report against other SVM libraries."""
 
 import _thread
+import gc
 import multiprocessing
 import threading
 import time
@@ -114,7 +115,10 @@ def test_rows_of_weight_zero_are_as_good_as_absent(cls, container):
 
 def test_untidy_sparse_input_is_read_right_and_left_alone():
     tidy = sp.random(300, 200, 0.05, "csr", random_state=0)
-    y, order = np.arange(300) % 2, np.concatenate([np.tile(row[::-1], 2) for row in np.split(np.arange(tidy.nnz), tidy.indptr[1:-1])])
+    y, order = (
+        np.arange(300) % 2,
+        np.concatenate([np.tile(row[::-1], 2) for row in np.split(np.arange(tidy.nnz), tidy.indptr[1:-1])]),
+    )
     untidy = sp.csr_array((tidy.data[order] / 2, tidy.indices[order], 2 * tidy.indptr), tidy.shape)
     untidy.indices, untidy.indptr = untidy.indices.astype(np.int64), untidy.indptr.astype(np.int64)
     for part in (untidy.data, untidy.indices, untidy.indptr):
@@ -160,7 +164,9 @@ def test_a_regression_target_as_classes_is_refused():
         SVC().fit(np.zeros((50000, 1)), np.arange(50000))
 
 
-@pytest.mark.parametrize("parameters", [{}, {"C": 1e3}, {"C": 1e4, "gamma": 1e-3}, {"kernel": "poly", "coef0": 1}, {"gamma": 2.0}])
+@pytest.mark.parametrize(
+    "parameters", [{}, {"C": 1e3}, {"C": 1e4, "gamma": 1e-3}, {"kernel": "poly", "coef0": 1}, {"gamma": 2.0}]
+)
 def test_decision_values_are_within_tol_alone_or_in_a_batch(parameters):
     X, y = make_classification(2500, 10, flip_y=0.4, random_state=1)
     X[::3] = X[0]  # Rounding errors of equal rows add up, where others cancel.
@@ -177,7 +183,11 @@ def test_decision_values_are_within_tol_alone_or_in_a_batch(parameters):
 def test_ctrl_c_ends_a_long_fit_and_its_threads(n_classes):
     rng = np.random.default_rng(0)
     X, y, model = rng.normal(size=(150000, 30)), rng.integers(n_classes, size=150000), SVC(C=100, n_jobs=2).fit(*NOISY)
-    threads, timer, started = threading.active_count(), threading.Timer(0.5, _thread.interrupt_main), time.process_time()
+    threads, timer, started = (
+        threading.active_count(),
+        threading.Timer(0.5, _thread.interrupt_main),
+        time.process_time(),
+    )
     with pytest.raises(KeyboardInterrupt) as interrupt:
         timer.start()
         model.fit(X, y)
@@ -197,13 +207,17 @@ def test_max_iter_counts_pair_updates():
 
 
 def test_memory_stays_flat_over_many_fits():
-    SVC().fit(*IRIS).predict(IRIS[0])
+    def held_after(fits):
+        for _ in range(fits):
+            SVC().fit(*IRIS).predict(IRIS[0])
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    held_after(1)
     tracemalloc.start()
-    for _ in range(1000):
-        SVC().fit(*IRIS).predict(IRIS[0])
-    grown = tracemalloc.get_traced_memory()[0]
+    early, late = held_after(300), held_after(1000)
     tracemalloc.stop()
-    assert grown < 300_000
+    assert late - early < 30_000
 
 
 def test_millions_of_rows_from_a_read_only_file_with_a_huge_cache(tmp_path):

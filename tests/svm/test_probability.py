@@ -26,7 +26,9 @@ def test_coupling_recovers_consistent_probabilities():
     expected = np.random.default_rng(0).dirichlet(np.ones(7), 20)
     first, second = np.triu_indices(7, 1)
     log_odds = np.log(expected[:, first] / expected[:, second]).T.copy()
-    np.testing.assert_allclose(probabilities(log_odds, -np.ones(21), np.zeros(21), np.ones(7, bool)), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        probabilities(log_odds, -np.ones(21), np.zeros(21), np.ones(7, bool)), expected, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("cls", [SVC, NuSVC])
