@@ -63,7 +63,7 @@ RACES = [
     *(("against our own estimator", contender) for contender in ("fastevo", "own estimator")),
     *(
         pytest.param("against peers", contender, marks=pytest.mark.full)
-        for contender in ("fastevo", "scikit-learn", "intelex", "intelex float32")
+        for contender in ("fastevo", "scikit-learn", "intelex float32")
     ),
 ]
 

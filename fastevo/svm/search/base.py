@@ -59,7 +59,7 @@ class Search(BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as parameters."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _model(self, **changes: Any) -> Any:
         """An unfitted estimator with this search's settings."""
@@ -215,4 +215,4 @@ class Search(BaseEstimator):
         state = dict(state)
         if (version := state.pop("_format")) > FORMAT:
             raise ValueError(f"This search is stored in format {version}. Upgrade fastevo, which reads up to {FORMAT}.")
-        vars(self).update(state)
+        self.__dict__.update(state)

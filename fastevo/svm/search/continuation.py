@@ -3,15 +3,18 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from fastevo.svm.driver import Settings, Solver
+from fastevo.svm.driver import Solver
 from fastevo.svm.formulations import Solution, classify, pair_of_coefficient, regress
+from fastevo.svm.jobs import CANCELLED, Bench
+from fastevo.svm.matrix import KernelMatrix
+from fastevo.svm.plans import Plan, Settings, new_board, new_desk, new_ledgers
 from fastevo.svm.programs import CONVERGED, COUNT, OUTCOME, Programs
 from fastevo.svm.search.study import Fold, Layout, Study
+from fastevo.svm.solver import work
 
 
 class Limit:
@@ -25,16 +28,14 @@ class Limit:
     def seconds_left(self) -> float:
         return self.deadline - time.time()
 
-    def watch(self, ledgers: np.ndarray) -> np.ndarray:
-        self._running[id(ledgers)] = ledgers
-        ledgers["deadline"] = time.perf_counter() + self.seconds_left
-        return ledgers
+    def watch(self, signals: np.ndarray) -> None:
+        self._running[id(signals)] = signals
 
     def cancel(self) -> None:
         self.deadline = -math.inf
         for reference in self._running.valuerefs():
-            if (ledgers := reference()) is not None:
-                ledgers["deadline"] = -math.inf
+            if (signals := reference()) is not None:
+                signals[CANCELLED] = 1
 
     def __reduce__(self) -> tuple[type, tuple[float]]:
         return Limit, (self.deadline,)
@@ -53,8 +54,15 @@ class Continuation(Solver):
         self._study, self._layout, self._limit = study, layout, limit
         self._settled, self._outcomes = np.zeros(0, np.intp), np.zeros(0, OUTCOME)
 
-    def _new_ledgers(self, plan: Any) -> np.ndarray:
-        return self._limit.watch(super()._new_ledgers(plan))
+    def _run(self, matrix: KernelMatrix, programs: Programs, order: np.ndarray, plan: Plan) -> None:
+        """A lone thread needs no pool and keeps no accounts, but must hear of Ctrl-C."""
+        self.settings = self.settings._replace(deadline=time.perf_counter() + self._limit.seconds_left)
+        if plan.threads > 1:
+            return super()._run(matrix, programs, order, plan)
+        board = new_board(matrix, plan)
+        desk = new_desk(matrix, plan, board, new_ledgers(matrix, plan, self.settings), np.zeros((1, 3)))
+        self._limit.watch(board.signals)
+        work(Bench(matrix.kernel, board, *matrix.scratch(matrix.kernel)), desk, programs, order)
 
     def solve(self, programs: Programs) -> None:
         programs.sides[self._settled, :, COUNT] = 0

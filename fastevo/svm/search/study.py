@@ -36,6 +36,10 @@ class Layout(NamedTuple):
 class Study:
     """`model` is an unfitted `SVC` or `SVR` with the settings that are not searched. `X` and `y` are checked."""
 
+    classes: Any  # None in regression
+    targets: np.ndarray  # each row's place among the classes, or its value
+    _latest: tuple[tuple[KernelSpec, float], Layout] | None
+
     def __init__(self, model: Any, X: Any, y: np.ndarray, weights: np.ndarray, metrics: dict[str, Metric]) -> None:
         self.model, self.X, self.y, self.weights, self.metrics = model, X, y, weights, metrics
         self.classes, self.targets = check_labels(y) if is_classifier(model) else (None, check_values(y))
@@ -92,5 +96,4 @@ class Study:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._lock = threading.Lock()
-        self._latest: tuple[tuple[KernelSpec, float], Layout] | None = None
+        self._lock, self._latest = threading.Lock(), None
