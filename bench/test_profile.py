@@ -58,6 +58,6 @@ def test_reading_a_million_rows(record, tmp_path):
         )
         record("A million rows of 10 features", f"reading {kind}", seconds=time.perf_counter() - started)
         assert abs(data.X - X).max() < 1e-12 and (data.y == y).all()
-    model = fit_quietly(svm.SVC(), Dataset(X, y), max_time=15)
+    model = fit_quietly(svm.SVC(), Dataset(X, y), max_time=10)
     step = "fitting SVC()" + ", stopped unfinished" * model.fit_status_
     record("A million rows of 10 features", step, seconds=model.fit_report_.total_seconds)

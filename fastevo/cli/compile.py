@@ -55,6 +55,8 @@ def _optimiser() -> None:
         for model in ("full", "separable", "limited"):
             for route in routes:
                 minimize(fun, start, model=model, max_evals=100, rng=0, **route)
+        minimize(fun, start, expensive=True, max_evals=60, rng=0)
+        minimize(fun, start, noisy=True, max_evals=500, rng=0)
         for strategy in (cma_es, simple_gaussian_es):
             strategy(3, fun, max_generation=2, rng=0)
     optimiser = CMAES(start, bounds=box, rng=0)

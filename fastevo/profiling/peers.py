@@ -40,7 +40,6 @@ class Comparison(NamedTuple):
 
 
 def _receive(package: str, name: str, parameters: dict[str, Any], data: Dataset) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     warnings.simplefilter("ignore")
     model = getattr(import_module(f"{package}.svm"), name)()
     shared = {key: value for key, value in parameters.items() if key in model.get_params()}
@@ -79,7 +78,9 @@ def compare(peer: str, model: Any, data: Dataset, limit: float) -> Comparison:
     densify = sp.issparse(data.X) and not is_sparse(data.X)
     problem = Dataset(data.X.toarray(), data.y, rows.toarray()) if densify else Dataset(data.X, data.y, rows)
     parameters = model.get_params() | {"verbose": False, "cache_size": max(model.cache_size, _CACHE_MB)}
-    ours, process = model.fit_report_.total_seconds, ProcessPoolExecutor(1)
+    ours = model.fit_report_.total_seconds
+    # Ctrl-C reaches the whole process group, and is the parent's to handle.
+    process = ProcessPoolExecutor(1, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
     try:
         process.submit(_receive, PEERS[peer], type(model).__name__, parameters, problem).result()
         seconds = process.submit(_fit).result(limit)

@@ -17,6 +17,8 @@ with numba.core.event.install_recorder("numba:run_pass") as compiled:
     SVCCV(Cs=[1, 10], gammas=[0.001], cv=2).fit(X[:200], y[:200])
     minimize(lambda x: x @ x, np.ones(12), bounds=[(-2, 2)] * 12, max_evals=5000)
     minimize(lambda x: x @ x, np.ones(2000), max_evals=200)
+    minimize(lambda x: x @ x, np.ones(4), expensive=True, max_evals=100)
+    minimize(lambda x: x @ x + np.random.normal(), np.ones(4), noisy=True, max_evals=3000)
     minimize(lambda rows: (rows**2).sum(axis=1), np.ones(4), batched=True)
 print(sorted({event.data["qualname"] for _, event in compiled.buffer}))
 """
