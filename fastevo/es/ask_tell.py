@@ -15,6 +15,10 @@ from fastevo.es.search import Search, Settings, whole_number
 from fastevo.es.space import make_space, numbers
 from fastevo.es.stopping import read_tolerances
 
+_DRAW = ("points", "normals", "steps", "foreign")  # the fields of a run that say how a population came about
+_SAVED = ("injected", "waiting", "earlier", "served")
+_REMEMBERED = 16  # populations asked for since the last update
+
 
 class CMAES:
     """CMA-ES as `ask` and `tell`. It makes one run, and can be pickled at any moment.
@@ -63,6 +67,8 @@ class CMAES:
         self.search.set_goals(max_evals, target)
         self._injected = np.empty((0, space.width))
         self._waiting = np.empty((0, space.width + 1))  # too few told points for an update, and their values
+        self._earlier: list[dict[str, np.ndarray]] = []  # populations that a later `ask` has overwritten
+        self._served = 0  # rows of the current population that `ask` has returned
         if cov is not None:
             self._set_covariance(numbers(cov, "cov"))
 
@@ -114,28 +120,55 @@ class CMAES:
         points[:, integers] = points[:, integers].round()
         self._injected = np.vstack([self._injected, points])
 
+    @property
+    def has_injected(self) -> bool:
+        """Whether injected points are waiting for an `ask`."""
+        return bool(len(self._injected))
+
     def ask(self, count: int | None = None) -> np.ndarray:
         """New candidates, as an array of shape (count, n). By default `count` is `popsize`."""
-        if count is not None:
-            batches = -(-whole_number(count, "count", 1) // self.popsize)
-            return np.vstack([self.ask() for _ in range(batches)])[: int(count)]
-        points = self.search.propose()
+        run = self.search.run
+        if count is None:
+            self._draw()
+            return self._serve(run.popsize)
+        parts, count = [], whole_number(count, "count", 1)
+        while count:
+            if not run.pending or run.evaluated or self._served == run.popsize:
+                self._draw()
+            parts.append(self._serve(min(self._served + count, run.popsize)))
+            count -= len(parts[-1])
+        return np.concatenate(parts)
+
+    def _draw(self) -> None:
+        run = self.search.run
+        if run.pending:
+            self._earlier = [*self._earlier[-_REMEMBERED:], {name: getattr(run, name).copy() for name in _DRAW}]
+        elif self._earlier:
+            self._earlier = []
+        self.search.propose()
+        self._served = 0
+
+    def _serve(self, end: int) -> np.ndarray:
+        """The current population's next rows, up to `end`."""
+        start, self._served = self._served, end
         if len(self._injected):
-            injected, self._injected = np.split(self._injected, [len(points)])
-            self.search.replace(np.arange(len(injected)), injected)
-        return points.copy()
+            injected, self._injected = np.split(self._injected, [end - start])
+            self.search.replace(start + np.arange(len(injected)), injected)
+        return self.search.run.points[start:end].copy()
 
     def tell(self, X: ArrayLike, values: ArrayLike) -> None:
         """Update the distribution from points of shape (k, n) and their k values.
 
-        The points may be any, in any order and number. Those that the last `ask` did not return have their
+        The points may be any, in any order and number. Those not asked for since the last update have their
         steps clipped. Fewer than half a population wait for the next `tell`.
         """
         search = self.search
         run = search.run
-        points = X if type(X) is np.ndarray and X.shape == run.points.shape else self._read_points(X)
+        points = numbers(X, "X")
+        if points.shape != run.points.shape:
+            points = self._read_points(points)
         values = as_values(values, len(points))
-        if run.pending and points.tobytes() == run.points.tobytes() and not len(self._waiting):
+        if run.pending and points.tobytes() == run.points.tobytes() and not (run.evaluated or len(self._waiting)):
             search.record(values)
             search.update()
         else:
@@ -171,20 +204,21 @@ class CMAES:
     def _load(self, points: np.ndarray) -> None:
         """Make `points` the population, keeping the exact steps of those that were just asked for."""
         run = self.search.run
+        drawn = {name: np.concatenate([getattr(run, name), *(each[name] for each in self._earlier)]) for name in _DRAW}
         asked: dict[bytes, list[int]] = {}
-        for row, point in enumerate(run.points if run.pending else ()):
+        for row, point in enumerate(drawn["points"] if run.pending else ()):
             asked.setdefault(point.tobytes(), []).append(row)
         sources = np.full(len(points), -1)
         for row, point in enumerate(points):
             if rows := asked.get(point.tobytes()):  # with integers, several steps may give one point
                 sources[row] = rows.pop() if len(rows) > 1 else rows[0]
-        run.assign({name: getattr(run, name)[sources] for name in ("normals", "steps", "foreign")} | {"points": points})
+        run.assign({name: drawn[name][sources] for name in _DRAW} | {"points": points})
         strangers = np.flatnonzero(sources < 0)
         self.search.replace(strangers, points[strangers])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"search": self.search.state(), "injected": self._injected, "waiting": self._waiting}
+        return {"search": self.search.state()} | {name: getattr(self, f"_{name}") for name in _SAVED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.search = Search.from_state(state["search"])
-        self._injected, self._waiting = state["injected"], state["waiting"]
+        vars(self).update({f"_{name}": state[name] for name in _SAVED})

@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fastevo._native.jit import helper
 from fastevo.es.run import Run
@@ -84,6 +87,31 @@ def set_tolerances(run: Run, tolerances: Tolerances) -> None:
     if tolerances.tolstagnation is None:
         values["tolstagnation"] = 100 + 100 * run.n**1.5 // run.popsize
     run.assign(values)
+
+
+def change_tolerances(run: Run, tolerances: Tolerances) -> None:
+    """Set the thresholds of a run under way, and judge its last generation by them."""
+    set_tolerances(run, tolerances)
+    if run.generation:
+        with np.errstate(all="ignore"):
+            ranked = not (run.pending and run.evaluated)  # or else newer values have overwritten its own
+            run.stop = int(judge(run)) if ranked else _MAXITER * (run.generation >= run.maxiter)
+
+
+@dataclass
+class MeanWatch:
+    """pycma's `tolxstagnation`, for callers that see every generation: the mean has stayed in one place."""
+
+    place: np.ndarray | None = None
+    arrival: int = 0  # the generation
+
+    def note(self, run: Run, radius: float) -> None:
+        if self.place is None or np.linalg.norm(run.mean - self.place) > radius:
+            self.place, self.arrival = run.mean.copy(), run.generation
+
+    def has_stalled(self, run: Run, generations: float, share: float) -> bool:
+        """Whether it has stayed for more than `generations` and that share of the run."""
+        return self.place is not None and run.generation - self.arrival > generations + share * run.generation
 
 
 def reasons(run: Run) -> list[str]:

@@ -122,3 +122,22 @@ def test_a_refused_tell_loses_nothing():
     for each in (optimiser, twin):
         each.tell(X, values)
     assert np.array_equal(optimiser.ask(), twin.ask()) and optimiser.result.nfev == len(X)
+
+
+def test_asking_one_at_a_time_makes_the_same_run():
+    single, whole = (CMAES(START, 1.0, bounds=[(0.5, 4)] * 5, rng=0) for _ in range(2))
+    for _ in range(20):
+        X = [single.ask(1)[0] for _ in range(single.popsize)]
+        assert np.array_equal(X, whole.ask())
+        for each in (single, whole):
+            each.tell(X, sphere(X))
+
+
+def test_points_of_earlier_asks_keep_their_steps_through_a_pickle():
+    optimiser, twin = (CMAES(START, 1.0, rng=0) for _ in range(2))
+    X, _ = optimiser.ask(), twin.ask()
+    optimiser.ask(20)
+    optimiser = pickle.loads(pickle.dumps(optimiser))
+    for each in (optimiser, twin):
+        each.tell(X, sphere(X))
+    np.testing.assert_allclose(optimiser.result.cov, twin.result.cov, rtol=1e-12)

@@ -1,0 +1,104 @@
+"""What the pycma interface prints and draws. It writes no files."""
+
+import math
+import time
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastevo.es.search import Search
+from fastevo.plot.runs import plot_run
+
+_HEADING = "Iterat #Fevals   function value  axis ratio  sigma  min&max std  t[m:s]"
+_FIRST = 3  # generations that always get a line
+_CHEAP_AXES = 50  # variables
+
+
+def _generation_best(search: Search) -> float:
+    run = search.run
+    return run.recent_best[(run.generation - 1) % run.window] if run.generation else math.inf
+
+
+class Table:
+    """One run's progress, in pycma's columns."""
+
+    def __init__(self) -> None:
+        self._lines, self._shown_at = 0, time.monotonic()
+
+    @staticmethod
+    def next_generation(generation: int, modulo: float) -> float:
+        """The first generation after this one that gets a line."""
+        if not modulo:
+            return math.inf
+        return generation + 1 if generation < _FIRST else (generation // modulo + 1) * modulo
+
+    def is_overdue(self) -> bool:
+        """Whether a slow run should give a sign of life. Each line waits a second longer than the last."""
+        return time.monotonic() - self._shown_at > self._lines > 0
+
+    def show(self, search: Search, sigma: float, seconds: float) -> None:
+        run, ledger = search.run, search.ledger
+        if not run.generation:
+            return
+        if not self._lines:
+            print(_HEADING)
+        stds, axes = sorted(run.stds().tolist()), sorted(ledger.axes.tolist())
+        print(
+            f"{run.generation:5} {ledger.evaluations:6} {_generation_best(search):.15e}",
+            f"{axes[-1] / axes[0] if axes[0] else math.inf:.1e} {sigma:.2e} {stds[0]:6.0e} {stds[-1]:6.0e}",
+            f"{seconds // 60:.0f}:{seconds % 60:04.1f}",
+            flush=True,
+        )
+        self._lines, self._shown_at = self._lines + 1, time.monotonic()
+
+
+def _first_entries(vector: np.ndarray) -> str:
+    return "[" + ", ".join([f"{entry:.8g}" for entry in vector[:8]] + ["..."] * (vector.size > 8)) + "]"
+
+
+def print_summary(search: Search, result: Any) -> None:
+    restarts = search.restarts.done
+    print(f"termination on {result.stop}" + f" after {restarts} restart{'s' * (restarts > 1)}" * (restarts > 0))
+    values = f"{_generation_best(search):e} {result.fbest:e}"
+    print(f"final/bestever f-value = {values} after {result.evaluations}/{result.evals_best} evaluations")
+    print(f"incumbent solution: {_first_entries(result.xfavorite)}")
+    print(f"std deviations: {_first_entries(result.stds)}")
+
+
+class Logger:
+    """Stands for pycma's data logger. The engine keeps the history, in memory, whether `add` is called or not."""
+
+    latest: ClassVar["Logger | None"] = None
+
+    def __init__(self, search: Search, is_latest: bool) -> None:
+        self.search = search
+        if is_latest:
+            Logger.latest = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Logger.from_state, (self.search.state(),)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(Search.from_state(state), is_latest=False)
+
+    def add(self, es: Any = None, modulo: int | None = None) -> Self:
+        """Have the history measure the axes on each of its rows from now on, where that is cheap."""
+        if self.search.run.n <= _CHEAP_AXES:
+            self.search.ledger.axes_interval = 1
+        return self
+
+    def plot(self) -> Self:
+        """Draw the search in a new matplotlib figure."""
+        plot_run(self.search.result())
+        return self
+
+
+Logger.__module__ = "fastevo.cma"
+
+
+def plot() -> Logger:
+    """Draw the latest strategy whose `verb_log` was on, as it is unless `verbose` is -9."""
+    if Logger.latest is None:
+        raise ValueError("there is nothing to plot: no strategy has run with verb_log on")
+    return Logger.latest.plot()

@@ -1,0 +1,393 @@
+"""pycma's `CMAEvolutionStrategy`, over `CMAES`."""
+
+import math
+import pickle
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastevo.cma import options as read
+from fastevo.cma.display import Logger, Table, print_summary
+from fastevo.cma.options import CMAOptions
+from fastevo.es.ask_tell import CMAES
+from fastevo.es.driver import Controls, drive
+from fastevo.es.evaluation import Objective
+from fastevo.es.ledger import target_met
+from fastevo.es.search import Search
+from fastevo.es.space import numbers
+from fastevo.es.stopping import MeanWatch, change_tolerances, reasons
+
+_VERSION = 1
+_SAVED = ("x0", "sigma0", "_free", "_sigma_unit")
+_NO_LIMIT = 2**62
+
+
+class CMAEvolutionStrategyResult(NamedTuple):
+    """What a strategy has found, by name or by index."""
+
+    xbest: np.ndarray | None
+    fbest: float
+    evals_best: int | None
+    evaluations: int
+    iterations: int
+    xfavorite: np.ndarray
+    stds: np.ndarray
+    stop: dict[str, Any]
+
+
+class BestSolution(NamedTuple):
+    """The best point evaluated, its value and the number of its evaluation."""
+
+    x: np.ndarray | None
+    f: float
+    evals: int | None
+
+    def get(self) -> tuple[Any, ...]:
+        return tuple(self)
+
+
+CMAEvolutionStrategyResult.__module__ = BestSolution.__module__ = "fastevo.cma"
+
+
+def read_start(x0: Any) -> np.ndarray:
+    """A start from a vector, a single row or column, or a function that returns one."""
+    start = np.array(numbers(x0() if callable(x0) else x0, "x0").squeeze(), ndmin=1)
+    if start.ndim != 1 or not start.size:
+        raise ValueError(f"x0 must be a vector of one or more variables, not of shape {start.shape}")
+    return start
+
+
+class CMAEvolutionStrategy:
+    """CMA-ES with pycma's interface.
+
+    Parameters
+    ----------
+    x0 : array of shape (n,), or a function that returns one
+        The start.
+    sigma0 : float
+        The initial step size.
+    inopts, options : dict or CMAOptions, optional
+        The options, under either name.
+
+    Attributes
+    ----------
+    opts : CMAOptions
+        The options. Those for stopping and display can be changed at any time.
+
+    Examples
+    --------
+    >>> es = CMAEvolutionStrategy([3, 3], 1, {"bounds": [1, None], "seed": 1, "verbose": -9})
+    >>> while not es.stop():
+    ...     X = es.ask()
+    ...     es.tell(X, [x @ x for x in X])
+    >>> es.result.xbest.round(6).tolist()
+    [1.0, 1.0]
+    """
+
+    __module__ = "fastevo.cma"  # pickles name the public class, wherever it is defined
+
+    def __init__(
+        self,
+        x0: Any,
+        sigma0: float,
+        inopts: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        opts = CMAOptions({**(inopts or {}), **(options or {})})
+        self.x0, self.sigma0 = read_start(x0), float(read.number(sigma0, "sigma0"))
+        if not 0 < self.sigma0 < math.inf:
+            raise ValueError(f"sigma0 must be positive and finite, not {sigma0!r}")
+        self._free = np.ones(self.x0.size, bool)
+        self._optimiser = self._create(opts)
+        self._sigma_unit = self.sigma0 / self._optimiser.sigma  # the engine's sigma includes `CMA_stds`
+        self._mean_watch = MeanWatch()
+        self._attach(opts, 0.0)
+        if opts["verb_disp"] > 0 and opts["verbose"] >= 0:
+            sizes = f"{self.search.run.parents}_w,{self.popsize}"
+            print(f"({sizes})-aCMA-ES by fastevo in dimension {self.N} (seed={opts['seed']})")
+
+    def _create(self, opts: CMAOptions) -> CMAES:
+        width, fixed = self.x0.size, opts["fixed_variables"] or {}
+        if not isinstance(fixed, Mapping):
+            raise ValueError(f"fixed_variables must be a dictionary from indices to values, not {fixed!r}")
+        bounds, held = read.read_bounds(opts["bounds"], width), read.indices(fixed, width, "fixed_variables")
+        self.x0[held] = bounds[:, held] = numbers(list(fixed.values()), "fixed_variables")
+        self._free[held] = False
+        integer = np.zeros(width, bool)
+        integer[read.indices(opts["integer_variables"], width, "integer_variables")] = True
+        opts.update(popsize=read.read_popsize(opts, self.N), popsize_factor=1, seed=read.read_seed(opts["seed"]))
+        return CMAES(
+            self.x0,
+            self.sigma0 * read.read_stds(opts["CMA_stds"], self._free),
+            bounds=None if (bounds == [[-np.inf], [np.inf]]).all() else bounds.T,
+            integrality=integer & self._free if integer.any() else None,
+            popsize=opts["popsize"],
+            rng=opts["seed"],
+            model=read.read_model(opts["CMA_diagonal"]),
+        )
+
+    def _attach(self, opts: CMAOptions, elapsed: float) -> None:
+        self.opts, opts.in_use = opts, True
+        self._began, self._table = time.monotonic() - elapsed, Table()
+        self._read_options()
+        self.logger = Logger(self.search, is_latest=bool(opts["verb_log"]))
+
+    def _read_options(self) -> None:
+        opts, search = self.opts, self.search
+        if opts["verbose"] < -8:
+            opts.update(verb_disp=0, verb_log=0)
+        self._stoppers = read.as_list(opts["termination_callback"], "termination_callback")
+        self._stagnation = read.read_stagnation(opts["tolxstagnation"])
+        self._budget, self._timeout = int(min(max(opts["maxfevals"], 1), _NO_LIMIT)), opts["timeout"]
+        tolerances = read.read_thresholds(opts, self.N, self.popsize)
+        search.settings = search.settings._replace(tolerances=tolerances)
+        search.set_goals(None, opts["ftarget"])
+        change_tolerances(search.run, tolerances)
+        opts.changed = False
+
+    @property
+    def search(self) -> Search:
+        """The engine's state."""
+        return self._optimiser.search
+
+    @property
+    def N(self) -> int:
+        """The number of variables, without `fixed_variables`."""
+        return int(np.count_nonzero(self._free))
+
+    @property
+    def popsize(self) -> int:
+        """The number of candidates in a generation."""
+        return self._optimiser.popsize
+
+    @property
+    def countiter(self) -> int:
+        """The generations of this run."""
+        return self.search.run.generation
+
+    @property
+    def countevals(self) -> int:
+        """The evaluations of all runs."""
+        return self.search.ledger.evaluations
+
+    @property
+    def mean(self) -> np.ndarray:
+        """A copy of the distribution's centre, without `fixed_variables`. Assign to it to move the centre."""
+        return self._optimiser.mean[self._free]
+
+    @mean.setter
+    def mean(self, mean: ArrayLike) -> None:
+        space, points = self.search.space, self._complete([mean], "mean")
+        space.check_inside(points, "mean")
+        self.search.run.mean[:] = space.to_search(points[0])
+
+    @property
+    def sigma(self) -> float:
+        """The overall step size. It can be assigned to."""
+        return self._optimiser.sigma * self._sigma_unit
+
+    @sigma.setter
+    def sigma(self, sigma: float) -> None:
+        if not 0 < sigma < math.inf:
+            raise ValueError(f"sigma must be positive and finite, not {sigma!r}")
+        self.search.run.sigma = float(sigma) / self._sigma_unit
+
+    @property
+    def stds(self) -> np.ndarray:
+        """The standard deviations, without `fixed_variables`."""
+        return self.search.summary().stds[self._free]
+
+    @property
+    def C(self) -> np.ndarray:
+        """The covariance matrix over `sigma ** 2`, without `fixed_variables`."""
+        covariance = self.search.covariance(self.search.run)
+        if covariance is None:
+            raise AttributeError("with CMA_diagonal or over 1,000 variables there is no matrix C: use stds")
+        return covariance[np.ix_(self._free, self._free)] / self.sigma**2
+
+    @property
+    def best(self) -> BestSolution:
+        """The best point of all runs."""
+        ledger = self.search.ledger
+        if not ledger.best_evaluation:
+            return BestSolution(None, math.inf, None)
+        return BestSolution(ledger.best_point.copy(), ledger.best_value, ledger.best_evaluation)
+
+    @property
+    def result(self) -> CMAEvolutionStrategyResult:
+        """The result so far."""
+        counts = self.countevals, self.countiter
+        return CMAEvolutionStrategyResult(*self.best, *counts, self._optimiser.mean, self.stds, self.stop())
+
+    def _complete(self, rows: Any, name: str) -> np.ndarray:
+        """Rows of all the variables, from rows that may lack the fixed ones."""
+        given = numbers(rows, name)
+        if given.ndim != 2 or given.shape[1] not in (self.N, self.x0.size):
+            raise ValueError(f"{name} needs points of {self.N} variables each, but got shape {given.shape}")
+        points = np.tile(self.x0, (len(given), 1))
+        points[:, self._free] = given if given.shape[1] == self.N else given[:, self._free]
+        return points
+
+    def ask(self, number: int | None = None) -> list[np.ndarray]:
+        """A list of new candidates: by default `popsize` of them."""
+        return list(self._optimiser.ask(number))
+
+    def tell(
+        self, solutions: ArrayLike, function_values: ArrayLike, check_points: Any = None, copy: Any = False
+    ) -> None:
+        """Update the distribution. Points from elsewhere are always checked, and no argument is changed."""
+        self._optimiser.tell(solutions, function_values)
+        if self._stagnation:
+            self._mean_watch.note(self.search.run, self._stagnation[0])
+
+    def ask_and_eval(self, func: Callable[..., Any], args: Iterable[Any] = ()) -> tuple[list[np.ndarray], list[Any]]:
+        """A population and its values."""
+        X = self.ask()
+        return X, [func(x.copy(), *args) for x in X]
+
+    def inject(self, solutions: Iterable[Any], force: Any = None) -> None:
+        """Have the next `ask` return these points, moved within the bounds, whatever `force` is."""
+        if rows := [row for row in solutions if row is not None]:
+            space = self.search.space
+            self._optimiser.inject(self._complete(rows, "inject").clip(space.lower, space.upper))
+
+    def stop(self, check: bool = True, ignore_list: Iterable[str] = ()) -> dict[str, Any]:
+        """The reasons to stop, each with its option's value. Empty while the search should go on."""
+        opts, search = self.opts, self._optimiser.search
+        if opts.changed:
+            self._read_options()
+        evaluations, names = search.ledger.evaluations, reasons(search.run)
+        if not evaluations:
+            return {}
+        if target_met(search.ledger):
+            names.append("ftarget")
+        if evaluations >= self._budget:
+            names.append("maxfevals")
+        if time.monotonic() - self._began >= self._timeout:
+            names.append("timeout")
+        if self._stagnation and self._mean_watch.has_stalled(search.run, *self._stagnation[1:]):
+            names.append("tolxstagnation")
+        stop = {name: opts.get(name) for name in names} if names else {}
+        if self._stoppers and check and any(answers := self._ask_stoppers()):
+            stop["callback"] = answers
+        for name in ignore_list:
+            stop.pop(name, None)
+        return stop
+
+    def _ask_stoppers(self) -> list[Any]:
+        stoppers, self._stoppers = self._stoppers, []  # they may read `result`, which calls `stop`
+        try:
+            return [stopper(self) for stopper in stoppers]
+        finally:
+            self._stoppers = stoppers
+
+    def optimize(
+        self,
+        objective_fct: Callable[..., Any],
+        maxfun: float | None = None,
+        iterations: float | None = None,
+        min_iterations: int = 1,
+        args: Iterable[Any] = (),
+        verb_disp: int | None = None,
+        callback: Any = None,
+        n_jobs: int | None = 0,
+    ) -> Self:
+        """Minimise `objective_fct(x, *args)` until `stop`, or for `maxfun` more evaluations or `iterations`.
+
+        Each `callback` gets the strategy after each generation. `n_jobs` counts processes; -1 is every core.
+        """
+        objective = Objective(objective_fct, tuple(args), workers=-1 if n_jobs is None else n_jobs or 1)
+        most = min(iterations or math.inf, (maxfun or math.inf) / self.popsize)
+        self.run(objective, read.as_list(callback, "callback"), (min_iterations, most), verb_disp)
+        if self.opts["verb_disp"] > 0 and verb_disp != 0 and self.stop():
+            self.result_pretty()
+        return self
+
+    def run(
+        self,
+        objective: Objective,
+        callbacks: list[Any],
+        generations: tuple[float, float] = (0, math.inf),
+        verb_disp: int | None = None,
+    ) -> None:
+        """The loop behind `optimize` and `fmin`, for between the least and the most `generations`."""
+        least, most = (self.countiter + count for count in generations)
+        with ExitStack() as resources:
+            evaluate = objective.evaluator(resources)
+            while self.countiter < most and (not (stopped := self.stop()) or self.countiter < least):
+                watched = callbacks or self._stoppers or self._stagnation or self._optimiser.has_injected
+                if watched or stopped or objective.workers != 1:
+                    X = self._optimiser.ask()[: None if stopped else self._budget - self.countevals]
+                    self.tell(X, evaluate(X))
+                    for callback in callbacks:
+                        callback(self)
+                else:
+                    self._drive(objective, most, self.opts["verb_disp"] if verb_disp is None else verb_disp)
+                self.disp(verb_disp)
+
+    def _drive(self, objective: Objective, last: float, modulo: float) -> None:
+        """Stay in the engine's loop up to generation `last`, or the next one that is displayed."""
+        run, ledger, table = self.search.run, self.search.ledger, self._table
+        generations = math.ceil(min(last, table.next_generation(run.generation, modulo), _NO_LIMIT)) - run.generation
+        evaluations = generations * run.popsize - run.pending * run.evaluated
+        ledger.max_evals = min(ledger.evaluations + evaluations, self._budget)
+
+        def show_if_overdue(search: Search) -> None:
+            if not (search.is_over() or run.stop) and table.is_overdue():
+                table.show(search, self.sigma, time.monotonic() - self._began)
+
+        timeout = self._began + self._timeout - time.monotonic()
+        drive(self.search, objective, Controls(timeout, now_and_then=show_if_overdue if modulo else None))
+
+    def restart(self, x0: Any) -> None:
+        """Begin the next run of `search.restarts` at `x0`."""
+        start, restarts = self._complete([read_start(x0)], "x0"), self.search.restarts
+        self.search.space.check_inside(start, "x0")
+        restarts.limit = restarts.done + 1  # and no more, so that the engine's loop returns after each run
+        self.search.restart(start[0])
+        self._mean_watch, self._table = MeanWatch(), Table()
+
+    def disp(self, modulo: int | None = None) -> Self:
+        """Print a line for the first generations, the last, and every `modulo`: by default `verb_disp`."""
+        modulo, generation, table = self.opts["verb_disp"] if modulo is None else modulo, self.countiter, self._table
+        if modulo and (
+            table.next_generation(generation - 1, modulo) == generation or table.is_overdue() or self.stop()
+        ):
+            table.show(self.search, self.sigma, time.monotonic() - self._began)
+        return self
+
+    def result_pretty(self) -> CMAEvolutionStrategyResult:
+        """Print the result, and return it."""
+        result = self.result
+        print_summary(self.search, result)
+        return result
+
+    def plot(self) -> Self:
+        """Draw the search in a new matplotlib figure."""
+        self.logger.plot()
+        return self
+
+    def pickle_dumps(self) -> bytes:
+        """`pickle.dumps(self)`."""
+        return pickle.dumps(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "version": _VERSION,
+            "optimiser": self._optimiser,
+            "options": dict(self.opts),
+            "elapsed": time.monotonic() - self._began,
+            "mean_watch": vars(self._mean_watch),
+            **{name.lstrip("_"): getattr(self, name) for name in _SAVED},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] > _VERSION:
+            raise ValueError("this strategy was saved by a newer release of fastevo")
+        vars(self).update({name: state[name.lstrip("_")] for name in _SAVED})
+        self._optimiser, self._mean_watch = state["optimiser"], MeanWatch(**state["mean_watch"])
+        self._attach(CMAOptions(state["options"]), state["elapsed"])

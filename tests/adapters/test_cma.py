@@ -1,0 +1,312 @@
+"""Tests that take the `cma` fixture are programs that run under both pycma and fastevo."""
+
+import math
+import pickle
+import pickletools
+import time
+
+import cma as pycma
+import numpy as np
+import pytest
+
+import fastevo.cma as ours
+
+QUIET = {"verbose": -9, "seed": 1}
+START = [2.0, 2.0, 2.0]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(params=[pycma, ours], ids=["pycma", "fastevo"])
+def cma(request):
+    return request.param
+
+
+def sphere(x, centre=0.0):
+    return float(np.sum((x - centre) ** 2))
+
+
+def loop(es, fun=sphere, generations=math.inf):
+    while not es.stop() and es.countiter < generations:
+        X = es.ask()
+        es.tell(X, [fun(x) for x in X])
+    return es
+
+
+def test_ask_and_tell(cma):
+    es = cma.CMAEvolutionStrategy(START, 0.5, QUIET)
+    assert es.stop() == {} and es.result.xbest is None and es.best.f == math.inf
+    assert (es.sigma, es.popsize, es.N, es.mean.tolist(), type(es.ask())) == (0.5, 7, 3, START, list)
+    result = loop(es, cma.ff.rosen).result
+    assert np.allclose(result.xbest, 1, atol=1e-5) and np.allclose(result.xfavorite, es.mean)
+    names = "xbest", "fbest", "evals_best", "evaluations", "iterations", "xfavorite", "stds", "stop"
+    assert all(np.array_equal(result[i], getattr(result, name)) for i, name in enumerate(names))
+    assert result.evaluations == es.countevals == 7 * es.countiter >= es.best.evals
+    assert es.best.get()[1] == result.fbest == cma.ff.rosen(es.best.x) and es.C.shape == (3, 3)
+
+
+def test_fmin_returns_the_result_and_the_strategy(cma):
+    result = cma.fmin(sphere, START, 1, QUIET | {"maxiter": 30}, args=(1.5,))
+    assert len(result) == 11 and result[-3] == {"maxiter": 30} and result[3:5] == (211, 30)
+    assert np.allclose(result[0], 1.5, atol=0.1) and result[-2].best.f == result[1]
+
+
+def test_both_need_about_as_many_evaluations():
+    theirs, mine = (c.fmin2(c.ff.elli, [1] * 6, 1, QUIET)[1].countevals for c in (pycma, ours))
+    assert 0.3 < mine / theirs < 1.1
+
+
+@pytest.mark.parametrize("name", ours.ff.__all__)
+def test_the_test_functions_agree(name):
+    x = np.array([0.3, -1.2, 2.0, 0.7])
+    assert getattr(ours.ff, name)(x) == pytest.approx(getattr(pycma.ff, name)(x))
+
+
+def noise(x, rng=np.random.default_rng(0)):  # noqa: B008
+    return rng.random()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fun", "others"),
+    [
+        ("maxiter", 5, sphere, {}),
+        ("maxfevals", 40, sphere, {}),
+        ("ftarget", 1e-3, sphere, {}),
+        ("tolfun", 1e-3, sphere, {}),
+        ("tolfunhist", 1e-3, sphere, {}),
+        ("tolfunrel", 1e-3, sphere, {}),
+        ("tolx", 1e-2, sphere, {}),
+        ("tolfacupx", 50, np.sum, {}),
+        ("tolconditioncov", 100, lambda x: sphere(x) + 1e6 * x.sum() ** 2, {}),
+        ("tolflatfitness", 4, lambda x: 1.0, {"tolfun": 0}),
+        ("tolstagnation", 50, noise, {"tolfacupx": 1e30, "tolx": 0, "tolxstagnation": False, "popsize": 20}),
+        ("tolxstagnation", [0.1, 5, 0.1], sphere, {}),
+        ("timeout", 0.01, lambda x: time.sleep(0.001) or sphere(x), {}),
+    ],
+)
+def test_each_stop_has_its_key_and_value(cma, name, value, fun, others):
+    options = QUIET | others | {name: value}
+    assert loop(cma.CMAEvolutionStrategy(START, 1, options), fun).stop() == {name: value}
+    assert ours.fmin2(fun, START, 1, options)[1].stop()[name] == value
+
+
+@pytest.mark.parametrize(
+    ("bounds", "expected"),
+    [
+        ([1, None], [1, 1, 1]),
+        ([[1, None, -1], 5], [1, 0, 0]),
+        ([[0.5, 1], [3, np.inf, None]], [0.5, 1, 1]),
+        ((np.array([1, -1, 1]), np.full(3, 3)), [1, 0, 1]),
+        ([None, None], [0, 0, 0]),
+    ],
+)
+def test_bounds(cma, bounds, expected):
+    x, _ = cma.fmin2(sphere, START, 0.5, QUIET | {"bounds": bounds, "tolfun": 1e-7})
+    assert np.allclose(x, expected, atol=1e-3)
+
+
+def test_fixed_variables_and_stds(cma):
+    es = cma.CMAEvolutionStrategy(START, 0.5, QUIET | {"fixed_variables": {1: 7}, "CMA_stds": [10, 1, 0.1]})
+    assert (es.N, es.sigma, es.mean.shape) == (2, 0.5, (2,)) and np.allclose(es.stds, [5, 0.05], rtol=1e-3)
+    assert np.allclose(loop(es).result.xbest, [0, 7, 0], atol=1e-4) and es.result.xfavorite[1] == 7
+
+
+def test_integer_variables(cma):
+    x, _ = cma.fmin2(sphere, START, 2, QUIET | {"integer_variables": [0, 2]}, args=(5.3,))
+    assert np.allclose(x, [5, 5.3, 5], atol=1e-4)
+
+
+@pytest.mark.parametrize("diagonal", [True, 10])
+def test_diagonal(cma, diagonal):
+    assert cma.fmin2(cma.ff.elli, START, 1, QUIET | {"CMA_diagonal": diagonal, "ftarget": 1e-4})[1].best.f <= 1e-4
+
+
+def test_restarts_grow_the_population_and_call_x0(cma):
+    starts, sizes = [], []
+
+    def x0():
+        starts.append(np.full(3, float(len(starts))))
+        return starts[-1]
+
+    def note(es):
+        sizes.append((es.popsize, es.mean[0]))
+
+    _, es = cma.fmin2(sphere, x0, 1, QUIET | {"maxiter": 5, "popsize": 6}, restarts=2, incpopsize=3, init_callback=note)
+    assert sizes == [(6, 0), (18, 1), (54, 2)] and es.countevals == 5 * 78 + 3 and es.countiter == 5
+
+
+def test_bipop_solves_rastrigin_with_small_runs_between():
+    sizes = []
+    options = QUIET | {"ftarget": 1e-8}
+    _, es = ours.fmin2(
+        ours.ff.rastrigin,
+        [3] * 8,
+        3,
+        options,
+        restarts=9,
+        bipop=True,
+        init_callback=lambda es: sizes.append(es.popsize),
+    )
+    assert es.best.f <= 1e-8 and sizes != sorted(sizes)
+
+
+def test_parallel_objective_and_callbacks(cma):
+    seen = []
+
+    def batch(X, centre):
+        assert isinstance(X, list)
+        return [sphere(x, centre) for x in X]
+
+    options = QUIET | {"termination_callback": lambda es: es.countiter == 4}
+    _, es = cma.fmin2(
+        None, START, 1, options, (1.0,), parallel_objective=batch, callback=lambda es: seen.append(es.countiter) or True
+    )
+    assert seen == [1, 2, 3, 4] and list(es.stop()) == ["callback"] and es.countevals == 29
+
+
+def test_optimize_goes_on_when_a_limit_is_raised(cma):
+    es = cma.CMAEvolutionStrategy(START, 1, QUIET | {"maxiter": 10})
+    assert es.optimize(sphere, iterations=3).countiter == 3
+    assert es.optimize(sphere, maxfun=10, args=(1.0,)).countiter == 5
+    assert es.optimize(sphere).countiter == 10
+    assert es.optimize(sphere).countiter == 11
+    es.opts.set({"maxiter": 20})
+    assert es.optimize(sphere).stop() == {"maxiter": 20}
+
+
+def test_inject_and_resample(cma):
+    es = cma.CMAEvolutionStrategy(START, 1, QUIET | {"ftarget": 1e-6})
+    es.inject([[1.0, 1.0, 1.0]], force=True)
+    X = es.ask()
+    assert X[0].tolist() == [1, 1, 1]
+    while not es.stop():
+        for i in range(len(X)):
+            while X[i][0] < -0.1:
+                X[i] = es.ask(1)[0]
+        es.tell(X, [sphere(x) for x in X])
+        X = es.ask()
+    assert es.best.f <= 1e-6 and es.countiter < 100
+
+
+def test_options_by_abbreviation_and_in_any_numeric_type(cma):
+    options = cma.CMAOptions()
+    options.set("tolfun", "1e-3")
+    options.update(QUIET, popsize=np.float64(9.0), maxiter=np.int32(500))
+    es = cma.CMAEvolutionStrategy(START, 1, options)
+    assert es.popsize == 9 and loop(es).stop() == {"tolfun": 1e-3}
+    assert cma.CMAEvolutionStrategy(START, 1, QUIET | {"maxfeval": 1e2}).opts["maxfevals"] == 100
+
+
+def test_defaults_are_pycmas():
+    theirs, mine = (c.CMAEvolutionStrategy([0] * 12, 1, QUIET | {"popsize": 11}).opts for c in (pycma, ours))
+    for name in [*ours.CMAOptions("tolf"), "tolx", "tolupsigma", "tolconditioncov", "maxiter", "ftarget", "timeout"]:
+        assert mine[name] == theirs[name]
+    for name in pycma.CMAOptions():
+        assert name in ours.CMAOptions({name: None})
+
+
+def test_display(cma, capsys):
+    es = cma.CMAEvolutionStrategy(START, 1, {"verb_disp": 10, "verb_log": 0, "maxiter": 25, "seed": 1})
+    es.optimize(sphere)
+    lines = capsys.readouterr().out.splitlines()
+    rows = [line.split() for line in lines if line[:5].strip().isdigit()]
+    assert {1, 2, 3, 10, 20, 25} <= {int(row[0]) for row in rows} and rows[-1][1] == "175" and len(rows[-1]) == 8
+    assert lines[1].startswith("Iterat #Fevals") and lines[-4].startswith("termination on {'maxiter': 25}")
+    cma.fmin2(sphere, START, 1, QUIET | {"maxiter": 5})
+    assert not capsys.readouterr().out
+
+
+def test_every_way_to_run_makes_the_same_run():
+    options = {"seed": 0, "bounds": [1, 4], "eval_final_mean": False, "verb_disp": 7}
+    means = [
+        loop(ours.CMA(START, 1, options)).mean,
+        ours.CMA(START, 1, options).optimize(sphere).mean,
+        ours.fmin2(sphere, START, 1, options, callback=lambda es: None)[1].mean,
+        ours.fmin2(sphere, START, 1, options | {"verbose": -9})[1].mean,
+    ]
+    assert all(np.array_equal(mean, means[0]) for mean in means)
+
+
+@pytest.mark.parametrize("budget", [1, 5, 21, 100.5])
+@pytest.mark.parametrize("callback", [None, lambda es: None])
+def test_maxfevals_is_a_hard_cap(budget, callback):
+    calls = []
+    options = QUIET | {"maxfevals": budget}
+    _, es = ours.fmin2(lambda x: calls.append(x) or sphere(x), START, 1, options, restarts=3, callback=callback)
+    assert len(calls) == es.countevals == int(budget) and list(es.stop()) == ["maxfevals"]
+    es.opts["maxfevals"] = math.inf
+    assert loop(es).best.f < 1e-10
+
+
+@pytest.mark.parametrize("between", [False, True])
+def test_a_pickle_resumes_bit_for_bit(between):
+    options = QUIET | {"bounds": [-1, 4], "fixed_variables": {0: 1}, "CMA_stds": [2, 3], "tolxstagnation": True}
+    es = loop(ours.CMA(START, 0.3, options), generations=5)
+    X = es.ask() if between else None
+    saved = es.pickle_dumps()
+    twin = pickle.loads(saved)
+    for each in (es, twin) * between:
+        each.tell(X, [sphere(x) for x in X])
+    assert repr(loop(es).result) == repr(loop(twin).result) and es.sigma == twin.sigma
+    texts = {text for _, text, _ in pickletools.genops(saved) if isinstance(text, str) and "fastevo" in text}
+    assert texts == {"fastevo", "fastevo.cma"}
+
+
+def test_all_that_fmin_returns_can_be_pickled():
+    result = ours.fmin(sphere, START, 1, QUIET)
+    restored = pickle.loads(pickle.dumps((result, result[-2].result, result[-2].opts)))
+    assert restored[0][1] == restored[1].fbest == result[1] and restored[2] == result[-2].opts
+
+
+def test_mean_and_sigma_can_be_set():
+    es = ours.CMA(START, 1, QUIET | {"CMA_stds": [1, 2, 3], "bounds": [-50, 50]})
+    es.mean, es.sigma = [5, 6, 7], 1e-6
+    assert np.allclose(es.ask(), [5, 6, 7], atol=1e-4) and np.allclose(es.stds, [1e-6, 2e-6, 3e-6], atol=0)
+
+
+def test_no_files_and_no_global_state(folder):
+    before = np.random.get_state()[1:3]
+    es = ours.fmin2(sphere, [2.0], 1, {"verb_log": 1, "verb_filenameprefix": "out/", "bounds": [1.9, 2.1]})[1]
+    es.logger.add()
+    assert es.best.x == pytest.approx([1.9]) and not list(folder.iterdir())
+    np.testing.assert_equal(np.random.get_state()[1:3], before)
+    again = ours.fmin2(sphere, [2.0], 1, es.opts)[1]
+    assert again.countevals == es.countevals and again.sigma == es.sigma
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"max_iter": 5}, "unknown option 'max_iter': did you mean maxiter"),
+        ({"tol": 5}, "unknown option"),
+        ({"CMA_elitist": True}, "CMA_elitist=True is not supported"),
+        ({"transformation": [abs, abs]}, "not supported"),
+        ({"maxiter": "100 * N"}, "not evaluated"),
+        ({"popsize": 1}, "popsize"),
+        ({"seed": -1}, "seed"),
+        ({"bounds": [(0, 3)] * 3}, r"\[lower, upper\]"),
+        ({"bounds": [3, 4]}, "outside the bounds: variable 0"),
+        ({"CMA_stds": [1, 2]}, "CMA_stds"),
+        ({"integer_variables": [3]}, "indices"),
+        ({"integer_variables": 1}, "indices"),
+        ({"integer_variables": [True, False, True]}, "indices"),
+        ({"fixed_variables": [1]}, "dictionary"),
+        ({"termination_callback": 3}, "function"),
+    ],
+)
+def test_bad_options_are_named(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        ours.CMA(START, 1, options)
+
+
+def test_other_refusals():
+    with pytest.raises(ValueError, match="noise_handler is not supported"):
+        ours.fmin2(sphere, START, 1, noise_handler=True)
+    with pytest.raises(ValueError, match="x0 must hold real numbers"):
+        ours.fmin2(sphere, "3 * [1]", 1)
+    with pytest.raises(ValueError, match="cannot change"):
+        ours.CMA(START, 1, QUIET).opts["popsize"] = 20
