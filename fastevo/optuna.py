@@ -8,9 +8,8 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from fastevo._extras import require
 from fastevo.es.ask_tell import CMAES
@@ -101,8 +100,8 @@ class _Generations:
         for i, (name, axis) in enumerate(self.axes.items()):
             # A trial that ended early lacks some parameters. One from elsewhere has others than were drawn.
             used = outcome.trial.params.get(name, params[name])
-            if used != params[name] and isinstance(used, int | float | np.number):
-                point[i] = axis.encode(min(max(used, axis.low), axis.high))
+            if used != params[name] and isinstance(used, Real):
+                point[i] = axis.encode(min(max(float(used), axis.low), axis.high))
         if outcome.state == TrialState.COMPLETE and outcome.loss < math.inf:
             self.worst = max(self.worst, outcome.loss)
         self.told.append((point, outcome))

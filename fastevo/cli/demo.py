@@ -1,14 +1,17 @@
 """Train an SVM on digits, race two evolution strategies, and measure the speed-ups."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from fastevo.cli.output import check_picture
 
 if TYPE_CHECKING:
     from fastevo.cli.demo_runs import Run, Training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The demo has no options."""
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the strategies' race (.png, .svg or .pdf)")
 
 
 def _print_trainings(trainings: list["Training"]) -> None:
@@ -35,7 +38,22 @@ def _print_speeds(seconds: dict[str, float]) -> None:
         print(f"{name:27}{1e3 * spent:8.1f} ms" + f"  speed-up {baseline / spent:.1f}x" * bool(place))
 
 
+def _draw_race(runs: list["Run"], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from fastevo.plot import plot_convergence
+
+    problems = list(dict.fromkeys(run.problem for run in runs))
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    for problem, axes in zip(problems, figure.subplots(1, len(problems)), strict=True):
+        curves = {run.strategy: {"nfev": run.evaluations, "fun": run.best} for run in runs if run.problem == problem}
+        plot_convergence(curves, optimum=0, ax=axes).set_title(problem.capitalize())
+    figure.savefig(path)
+
+
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.plot:
+        check_picture(arguments.plot)
     print("Compiling, which is slow only the first time ...", end=" ", flush=True)
     from fastevo.cli import demo_runs
 
@@ -51,3 +69,5 @@ def run(arguments: argparse.Namespace) -> None:
 
     print(f"\nTime for CMA-ES to bring the ellipsoid down to {demo_runs.TARGET:g}\n")
     _print_speeds(demo_runs.time_to_target())
+    if arguments.plot:
+        _draw_race(runs, arguments.plot)

@@ -175,11 +175,11 @@ def indices(given: Any, width: int, name: str) -> np.ndarray:
 def read_bounds(bounds: Any, width: int) -> np.ndarray:
     """The rows lower and upper. In each, None is no bound and the last entry stands for those missing."""
     sides = np.full((2, width), [[-np.inf], [np.inf]])
-    if bounds is None or (np.iterable(bounds) and not len(bounds)):
+    if bounds is None:
         return sides
-    if not np.iterable(bounds) or isinstance(bounds, str) or len(bounds) != 2:
+    if not isinstance(bounds, list | tuple | np.ndarray) or len(bounds) not in (0, 2):
         raise ValueError(f"bounds must be [lower, upper], each None, a number or a vector, not {bounds!r}")
-    for side, given in zip(sides, bounds, strict=True):
+    for side, given in zip(sides, bounds, strict=False):
         entries = np.array(given, dtype=object, ndmin=1)
         entries = numbers(np.where(np.equal(entries, np.array(None)), side[0], entries), "bounds")
         if entries.ndim != 1 or not 0 < entries.size <= width:

@@ -184,6 +184,7 @@ class CMAEvolutionStrategy:
         space, points = self.search.space, self._complete([mean], "mean")
         space.check_inside(points, "mean")
         self.search.run.mean[:] = space.to_search(points[0])
+        self.search.run.pending = 0  # points already asked for are no longer steps of this distribution
 
     @property
     def sigma(self) -> float:
@@ -194,7 +195,7 @@ class CMAEvolutionStrategy:
     def sigma(self, sigma: float) -> None:
         if not 0 < sigma < math.inf:
             raise ValueError(f"sigma must be positive and finite, not {sigma!r}")
-        self.search.run.sigma = float(sigma) / self._sigma_unit
+        self.search.run.sigma, self.search.run.pending = float(sigma) / self._sigma_unit, 0
 
     @property
     def stds(self) -> np.ndarray:

@@ -67,6 +67,7 @@ REASONS = {
 ) = (1 << bit for bit in range(len(REASONS)))
 CONVERGED = _X | _FUN | _FUNHIST | _FUNREL | _COORD | _AXIS
 _ROUNDING = 1e-15
+_FAILED_GENERATIONS = 80
 _WIDEST_UNIT = 100.0  # bounds such as 1e20 stand for infinity, and must not loosen `tolxrel`
 
 
@@ -157,7 +158,8 @@ def judge(run: Run) -> int:
     stop |= _FUN * (max(spread, worst - best) < run.tolfun)
     stop |= _FUNHIST * ((spread < run.tolfunhist) & (run.generation > 9))
     stop |= _FUNREL * ((worst - best < run.tolfunrel * descent) & (descent < math.inf))
-    stop |= _FLAT * (run.flat_generations > run.tolflatfitness)
+    # A generation of failures is no plateau, however little patience the caller has with those.
+    stop |= _FLAT * (run.flat_generations > max(run.tolflatfitness, _FAILED_GENERATIONS * (best == math.inf)))
     stop |= _STAGNATION * ((idle > run.tolstagnation) & (5 * idle > run.generation))
     if (run.generation >= run.window or stop) and run.varied and median < math.inf:
         # The median stands for the generation, since integer variables always send a few samples astray.

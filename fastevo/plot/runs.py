@@ -133,10 +133,11 @@ def _floor(curves: list[np.ndarray], optimum: float | None) -> float:
 
 
 def _above(values: np.ndarray, floor: float) -> np.ndarray:
-    return np.where(np.isfinite(values) & (values > floor), values - floor, np.nan)
+    """A curve that reaches the floor runs off the bottom of a logarithmic axis."""
+    return np.where(np.isfinite(values), np.maximum(values - floor, 0), np.nan)
 
 
 def _label_values(axes: "Axes", floor: float) -> None:
-    if any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
+    if any(np.greater(line.get_ydata(), 0).any() for line in axes.lines):
         axes.set_yscale("log")
     axes.set_ylabel(f"value {'-' if floor > 0 else '+'} {abs(floor):.10g}" if floor else "value")

@@ -6,6 +6,7 @@ import pickletools
 import time
 
 import cma as pycma
+import numba
 import numpy as np
 import pytest
 
@@ -310,3 +311,22 @@ def test_other_refusals():
         ours.fmin2(sphere, "3 * [1]", 1)
     with pytest.raises(ValueError, match="cannot change"):
         ours.CMA(START, 1, QUIET).opts["popsize"] = 20
+
+
+def test_a_jitted_objective_and_processes_make_the_same_run():
+    def fun(x, centre):
+        return (x[0] - centre) ** 2 + x[1] ** 2 + x[2] ** 2
+
+    plain, jitted, spread = (
+        ours.CMA(START, 1, QUIET).optimize(f, iterations=12, args=(1.0,), n_jobs=jobs)
+        for f, jobs in ((fun, 0), (numba.njit(fun), 0), (fun, 2))
+    )
+    assert repr(plain.result) == repr(jitted.result) == repr(spread.result)
+
+
+def test_generations_of_nan_do_not_end_a_run():
+    def fun(x):
+        return sphere(x) if x[0] < 0.5 else math.nan
+
+    assert ours.fmin2(fun, START, 0.3, QUIET)[1].best.f < 1e-10
+    assert ours.fmin2(lambda x: math.nan, START, 0.3, QUIET)[0] is None
