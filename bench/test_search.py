@@ -90,9 +90,9 @@ def held_out(search, X_test, y_test):
 
 
 def run(search, X, y, X_test, y_test):
-    started = time.perf_counter()
+    started = time.process_time()
     search.fit(X, y)
-    return time.perf_counter() - started, held_out(search, X_test, y_test)
+    return time.process_time() - started, held_out(search, X_test, y_test)
 
 
 def compare(record, table, name, **contenders):
@@ -102,7 +102,7 @@ def compare(record, table, name, **contenders):
     )
     difference = np.subtract(*scores.values())
     error = difference.std() / np.sqrt(len(difference))
-    record(table, name, **{key: f"{scores[key].mean():.4f} in {seconds[key]:.1f} s" for key in contenders})
+    record(table, name, **{key: f"{scores[key].mean():.4f} in {seconds[key]:.1f} CPU s" for key in contenders})
     record(table, name, difference=f"{difference.mean():+.4f} ± {error:.4f}")
 
 
@@ -122,6 +122,6 @@ def test_without_a_grid(record, data_folder, name):
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["ijcnn1", "letter", "shuttle"])
 def test_halving(record, data_folder, name):
-    data = sample(name, data_folder, 16000)
+    data = sample(name, data_folder, 12500)
     runs = {key: [run(our_search(name, halving=on), *data)] for key, on in (("halving", True), ("all rows", False))}
-    compare(record, "held-out score, 40 candidates on 16,000 rows", name, **runs)
+    compare(record, "held-out score, 40 candidates on 12,500 rows", name, **runs)

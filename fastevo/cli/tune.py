@@ -85,18 +85,17 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import scipy.sparse as sp
     from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
 
     from fastevo.plot.tuning import plot_search
+    from fastevo.profiling import standardizer
 
     search = _search(arguments)
     check_outputs(arguments)
     data = load_data(arguments, stratify=arguments.estimator == "SVC")
     if data.y is None:
         raise ValueError(f"{arguments.data} gives nothing to predict: name a table's column with --target.")
-    scalers = [StandardScaler(with_mean=not sp.issparse(data.X))] * arguments.standardize
+    scalers = [standardizer(data.X)] * arguments.standardize
     started = time.perf_counter()
     pipeline = make_pipeline(*scalers, search).fit(data.X, data.y)
     report = dict(zip(("rows", "features"), data.X.shape, strict=True), notes=data.notes)

@@ -45,6 +45,14 @@ def test_the_saved_model_takes_raw_rows(capsys, tmp_path):
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_table_with_text_is_saved_with_its_encoder(capsys, tmp_path):
+    rows = [f"{row[0]},{'dark' if row[9] > 4 else 'pale'},{'abc'[label]}" for row, label in zip(X, y, strict=True)]
+    (tmp_path / "wine.csv").write_text("\n".join(["alcohol,colour,grower", *rows]))
+    tune(capsys, "wine.csv --target grower --standardize --Cs 1 10 --save model.pkl")
+    model = pickle.loads((tmp_path / "model.pkl").read_bytes())
+    assert model.predict(np.array([[14.0, "dark"], [12.0, "pale"]], object)).tolist() == ["a", "b"]
+
+
 def test_regression_prints_the_best(capsys):
     np.savez("hills.npz", **dict(zip("Xy", make_friedman1(150, 5, random_state=0), strict=True)))
     assert main(["tune", "hills.npz", "--estimator", "svr", "--holdout", "0.2", "--candidates", "16"]) == 0

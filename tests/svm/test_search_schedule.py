@@ -32,11 +32,8 @@ def test_a_dask_cluster_does_the_work():
     distributed = pytest.importorskip("distributed")
     expected, here = spread_search()
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    # Without a dashboard, the scheduler would still serve its health pages on every interface.
     with (
-        distributed.LocalCluster(
-            **options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False}
-        ) as cluster,
+        distributed.LocalCluster(**options) as cluster,
         distributed.Client(cluster) as client,
         parallel_config(backend="dask"),
     ):
