@@ -1,4 +1,7 @@
-"""Which candidates to try: a grid's, or those that CMA-ES proposes."""
+"""Which candidates to try: a grid's, or those that CMA-ES proposes.
+
+The optimiser and the data readers are imported on use, since they would slow every import of `fastevo.svm`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import ParameterGrid
 
-from fastevo.datasets.dataset import stratified_order
-from fastevo.es import CMAES
 from fastevo.svm.checks import check_parameters
 from fastevo.svm.search.ranges import Range, ranges
 from fastevo.svm.search.schedule import Candidate, Schedule
@@ -54,6 +55,8 @@ def candidate_at(space: dict[str, Range], logarithms: Any) -> Candidate:
 
 def _thinned(study: Study, fold: Fold, halvings: int, seed: int) -> Fold:
     """The fold with a share of its training rows, but never so few that they would mislead."""
+    from fastevo.datasets.dataset import stratified_order
+
     least = _LEAST_ROWS if study.classes is None else max(_LEAST_ROWS, _LEAST_ROWS_A_CLASS * len(study.classes))
     if not (halvings := min(halvings, int(math.log2(max(len(fold.train) / least, 1))))):
         return fold
@@ -62,8 +65,10 @@ def _thinned(study: Study, fold: Fold, halvings: int, seed: int) -> Fold:
     return Fold(fold.train[kept], fold.bounds[kept], fold.test)
 
 
-def _optimiser(space: dict[str, Range], size: int, seed: int) -> tuple[CMAES, np.ndarray]:
+def _optimiser(space: dict[str, Range], size: int, seed: int) -> tuple[Any, np.ndarray]:
     """CMA-ES, and `size` first points: the start and a ring around it, since so few random ones leave gaps."""
+    from fastevo.es import CMAES
+
     start, spread, low, high = np.transpose(list(space.values()))
     shape, plane = np.eye(len(space)), 1 + ("gamma" in space)
     if plane == 2:
