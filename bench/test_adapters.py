@@ -2,7 +2,8 @@
 
 import math
 import statistics
-import time
+import timeit
+from functools import partial
 
 import cma as pycma
 import numpy as np
@@ -115,7 +116,9 @@ def best_values(sampler, objective, trials):
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_optuna_values(record, objective, sampler):
-    curves = [best_values(SAMPLERS[sampler](seed), OBJECTIVES[objective], 300) for seed in range(21)]
+    if "margin" in sampler and not objective.startswith(("mixed", "integers")):
+        pytest.skip("the margin changes nothing without steps")
+    curves = [best_values(SAMPLERS[sampler](seed), OBJECTIVES[objective], 300) for seed in range(61)]
     for trials in 100, 300:
         median = statistics.median(float(curve[trials - 1]) for curve in curves)
         record("Optuna, median best value", f"{objective}, {trials} trials", **{sampler: median})
@@ -135,7 +138,6 @@ def test_optuna_overhead(record, trials):
     for name, sampler in samplers.items():
         study = optuna.create_study(sampler=sampler)
         study.optimize(OBJECTIVES["sphere, 10"], max(trials - 200, 20))
-        start = time.perf_counter()
-        study.optimize(OBJECTIVES["sphere, 10"], 200)
-        micros = 1e6 * (time.perf_counter() - start) / 200
+        blocks = timeit.repeat(partial(study.optimize, OBJECTIVES["sphere, 10"], 40), number=1, repeat=5)
+        micros = 1e6 * statistics.median(blocks) / 40
         record("Optuna, microseconds a trial", f"{trials} trials", **{name: round(micros)})

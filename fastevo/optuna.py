@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastevo._extras import require
 from fastevo.es.ask_tell import CMAES
+from fastevo.es.constants import default_popsize
 from fastevo.es.restarts import Restarts
 from fastevo.es.search import whole_number
 
@@ -25,6 +26,7 @@ from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 _FINISHED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
+_LEAST_SPREAD = 0.25  # in cells: from the middle of one, a sample in twenty leaves it
 _MOST_MOVES = 5  # of a parameter's range, before it counts as conditional
 _READ_PER_TRIAL = 200  # reading a whole study is put off until it costs each new trial no more than this many
 
@@ -78,7 +80,10 @@ class _Generations:
     def __init__(self, space: dict[str, BaseDistribution], settings: _Settings) -> None:
         self.axes = {name: _Axis(distribution) for name, distribution in space.items()}
         bounds, integer = zip(*((axis.bounds, axis.is_integer) for axis in self.axes.values()), strict=True)
-        self.optimiser = CMAES(bounds=bounds, integrality=integer, popsize=settings.popsize, rng=settings.seed)
+        standard = default_popsize(len(space))
+        # A study is a few hundred trials, over which a slightly smaller population gets further.
+        popsize = settings.popsize or max(standard - 2, min(standard, 6))
+        self.optimiser = CMAES(bounds=bounds, integrality=integer, popsize=popsize, rng=settings.seed)
         self.optimiser.search.restarts = Restarts(settings.restarts)
         self.drawn = 0  # trial numbers that have had their candidate
         self.candidates: dict[int, tuple[list[float], dict[str, Any]]] = {}
@@ -111,6 +116,13 @@ class _Generations:
             self.told = []
             if self.optimiser.stop():
                 self.optimiser.search.restart()
+            self._keep_log_integers_mutating()
+
+    def _keep_log_integers_mutating(self) -> None:
+        """The engine cannot know that they are integers, as their cells narrow: 1 / k wide at the value k."""
+        for i, axis in enumerate(self.axes.values()):
+            if axis.log and axis.step:
+                self.optimiser.search.run.min_stds[i] = _LEAST_SPREAD / axis.decode(self.optimiser.mean[i])
 
     def _values(self, outcomes: Sequence[_Outcome]) -> list[float]:
         """Pruned trials rank behind all complete ones, those that lasted longer first. Failed ones rank last."""
@@ -196,7 +208,7 @@ class CmaSampler(BaseSampler):
     seed : int, optional
         Makes a sequential study repeatable.
     popsize : int, optional
-        Trials a generation. By default `4 + 3 ln(n)` for n parameters.
+        Trials a generation. By default `2 + 3 ln(n)` for n parameters, but at least 6, or 4 for one.
     restarts : int
         How many times to start again, by BIPOP, once a run has converged.
     independent_sampler : optuna.samplers.BaseSampler, optional

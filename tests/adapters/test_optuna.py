@@ -53,6 +53,15 @@ def test_every_kind_of_number_is_found_and_none_is_left_to_chance():
     assert independent.numbers == {0}
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_log_integers_keep_mutating(seed):
+    def objective(trial):
+        return bowl(trial) + 0.01 * abs(trial.suggest_int("k", 1, 99, log=True) - 4)
+
+    study = run(objective, 500, CmaSampler(seed=seed))
+    assert study.best_params["k"] == 4 and len({trial["k"] for trial in params(study)[-150:]}) > 1
+
+
 def test_maximising_mirrors_minimising():
     low, high = run(bowl, 250), run(lambda trial: -bowl(trial), 250, direction="maximize")
     assert params(low) == params(high) and low.best_value < 1e-3
