@@ -22,7 +22,7 @@ _HOMES = {
     "simple_gaussian_es": "fastevo.classic.strategies",
     "simple_gussian_es": "fastevo.classic.strategies",
 }
-_SUBMODULES = ("cma", "optuna", "plot", "svm")
+_SUBMODULES = ("cma", "datasets", "optuna", "plot", "profiling", "svm")
 
 
 def __getattr__(name: str) -> Any:

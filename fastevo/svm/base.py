@@ -17,12 +17,13 @@ from fastevo._native.threads import usable_threads
 from fastevo.svm import programs
 from fastevo.svm.checks import check_kernel_result, check_parameters, check_rows, check_weights, count_rows
 from fastevo.svm.driver import Solver
-from fastevo.svm.export import to_sklearn
+from fastevo.svm.export import every_entry_stored, to_sklearn
 from fastevo.svm.formulations import Solution, enclose
-from fastevo.svm.matrix import OVERFLOW_MESSAGE, KernelMatrix, KernelSpec, variance
+from fastevo.svm.matrix import OVERFLOW_MESSAGE, KernelMatrix, KernelSpec
 from fastevo.svm.plans import Settings
 from fastevo.svm.prediction import Finish, Predictor
 from fastevo.svm.report import FitReport
+from fastevo.svm.rows import variance
 
 Train = Callable[[Solver, Any, Solution | None], Predictor]
 
@@ -39,7 +40,7 @@ _SHORTFALLS = {
 def compile_solver() -> None:
     """Compile or load the solver now, so that a fit's clock does not include it."""
     enclose(Solver(KernelMatrix(KernelSpec("rbf"), np.eye(2)), Settings()), np.ones(2), 1.0, 0.5)
-    variance(np.eye(2))
+    KernelMatrix(KernelSpec("rbf", variance(np.eye(100))), np.eye(100))
 
 
 def _as_sparse(matrix: Any) -> Any:
@@ -133,8 +134,8 @@ class KernelMachine(BaseEstimator):
         return Settings(
             threads=usable_threads(self.n_jobs),
             max_steps=2**62 if self.max_iter < 0 else min(int(self.max_iter), 2**62),
-            deadline=started + (self.max_time or math.inf),
-            cache_bytes=self.cache_size * 2**20,
+            deadline=started + float(self.max_time or math.inf),
+            cache_bytes=float(self.cache_size) * 2**20,
             shrinking=self.shrinking,
             progress_after=self._progress_after(),
         )
@@ -152,7 +153,7 @@ class KernelMachine(BaseEstimator):
         self.support_, self.n_support_ = solution.support.astype(np.int32), solution.counts.astype(np.int32)
         self.support_vectors_ = predictor.vectors = _as_sparse(predictor.vectors) if sparse else predictor.vectors
         coefficients = -solution.coefficients if self._sign < 0 else solution.coefficients
-        self.dual_coef_ = _as_sparse(coefficients) if sparse else coefficients
+        self.dual_coef_ = _as_sparse(every_entry_stored(coefficients)) if sparse else coefficients
         self.intercept_ = self._sign * solution.intercepts + 0.0
         steps = solution.outcomes["steps"]
         self.n_iter_ = np.minimum(steps, 2**31 - 1).astype(np.int32) if len(solution.counts) > 1 else int(steps[0])
@@ -202,7 +203,7 @@ class KernelMachine(BaseEstimator):
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         self._require_fitted()
-        weights = self._sign * self._predictor.directions.T
+        weights = self._sign * self._predictor.directions
         weights = _as_sparse(weights) if sp.issparse(weights) else weights
         (weights.data if sp.issparse(weights) else weights).setflags(write=False)
         return weights

@@ -11,7 +11,8 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from fastevo.svm.matrix import FUNCTIONS, canonical_csr
+from fastevo.svm.matrix import FUNCTIONS
+from fastevo.svm.rows import canonical_csr
 
 MAX_CLASSES = 2000
 

@@ -250,6 +250,6 @@ class NuSVC(_Classifier):
     def _warn_of_shortfalls(self) -> None:
         super()._warn_of_shortfalls()
         outcomes = self._predictor.solution.outcomes
-        if not self.fit_status_ and (np.abs(nu_margins(outcomes)) < outcomes["gap"]).any():
-            message = f"At nu={self.nu:g} the margin is narrower than the KKT gap: raise nu, or lower tol."
+        if not self.fit_status_ and ((np.abs(nu_margins(outcomes)) <= outcomes["gap"]) & (outcomes["steps"] > 0)).any():
+            message = f"At nu={self.nu:g} the classes leave almost no margin, and the model is unreliable: raise nu."
             warnings.warn(message, ConvergenceWarning, 4)

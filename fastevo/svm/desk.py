@@ -14,6 +14,7 @@ from fastevo.svm.smo import Block
 
 PREPARATION, SELECTION, KERNEL_VALUES, SMO_STEPS, GRADIENT_UPDATES = range(5)
 EPSILON_32, EPSILON_64 = 2.0**-24, 2.0**-53
+FLOOR = 3 * EPSILON_64  # times a gradient's typical rounding error in epsilons, gives the error of a gap
 SECONDS_A_CACHED_VALUE = 1e-10
 SECONDS_BETWEEN_SIGNAL_CHECKS = 0.1
 

@@ -28,7 +28,7 @@ class Solver:
         self._stored: KernelMatrix | None = None
         self._stored_bytes = 0
 
-    def solve(self, programs: Programs) -> None:
+    def solve(self, programs: Programs, max_steps: int | None = None) -> None:
         """Replace the guesses in `programs` by solutions, and fill in their outcomes.
 
         A program with an empty side and no mass has nothing to solve, and is left as it is.
@@ -41,8 +41,10 @@ class Solver:
         if not self._stored and gains_from_stored_dots(self.matrix, sizes, self.settings):
             self._store_dots()
         settings = self.settings._replace(cache_bytes=self.settings.cache_bytes - self._stored_bytes)
+        settings = settings if max_steps is None else settings._replace(max_steps=max_steps)
         matrix = self._stored or self.matrix
-        self._run(matrix, programs, order, plan_for(matrix, sizes[order], settings))
+        plan = plan_for(matrix, sizes[order], settings)
+        self._run(matrix, programs, order, plan, new_ledgers(matrix, plan, settings))
 
     def _store_dots(self) -> None:
         started = time.perf_counter()
@@ -50,9 +52,15 @@ class Solver:
         self._stored, self._stored_bytes = self.matrix.with_dots(dots), dots.nbytes
         self.report.seconds["kernel values"] += time.perf_counter() - started
 
-    def _run(self, matrix: KernelMatrix, programs: Programs, order: np.ndarray, plan: Plan) -> None:
-        board, ledgers = new_board(matrix, plan), new_ledgers(matrix, plan, self.settings)
-        trace, started = np.zeros((_TRACE_ENTRIES, 3)), time.perf_counter()
+    def _starting(self, signals: np.ndarray) -> None:
+        """A subclass can keep a solve's signals, to cancel it from another thread."""
+
+    def _run(
+        self, matrix: KernelMatrix, programs: Programs, order: np.ndarray, plan: Plan, ledgers: np.ndarray
+    ) -> None:
+        board, trace, started = new_board(matrix, plan), np.zeros((_TRACE_ENTRIES, 3)), time.perf_counter()
+
+        self._starting(board.signals)
 
         def cancel() -> None:
             board.signals[jobs.CANCELLED] = 1

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from fastevo.svm.desk import EPSILON_32
 from fastevo.svm.formulations import Solution, pair_of_coefficient
 from fastevo.svm.kernels import LANES, SPARSE, Kernel, Sums, evaluate_now
-from fastevo.svm.matrix import KernelMatrix, KernelSpec, centered, linear_center
+from fastevo.svm.matrix import KernelMatrix, KernelSpec
+from fastevo.svm.rows import UsedColumns, centered, linear_center
 from fastevo.svm.tiles import kernel_block
 
 _SMALL_MODEL = 512  # support vectors, up to which every value is float64
@@ -33,7 +34,7 @@ class _Expansion:
         )
 
     @cached_property
-    def _weights(self) -> Any:
+    def weights(self) -> Any:
         """(pairs, support vectors): sparse if there are several pairs, since each uses only two classes' vectors."""
         if self._n_pairs == 1:
             return self._coefficients
@@ -49,6 +50,9 @@ class LinearExpansion(_Expansion):
 
     def __init__(self, vectors: Any, solution: Solution, movable: bool) -> None:
         super().__init__(solution)
+        if vectors is not None:
+            self._columns = UsedColumns(vectors)
+            vectors = self._columns.narrow(vectors)[0]
         self._vectors, self._support = vectors, solution.support
         # Coefficients sum to zero only up to rounding, which a far origin would magnify.
         self._center = linear_center(vectors) if vectors is not None and movable and self._n_support else np.zeros(0)
@@ -57,13 +61,17 @@ class LinearExpansion(_Expansion):
         self._by_direction = vectors is not None and not handful
 
     @cached_property
-    def directions(self) -> Any:
+    def _directions(self) -> Any:
         vectors = centered(self._vectors, self._center) if self._center.any() else self._vectors
-        return ((sp.csr_array(self._weights) if sp.issparse(vectors) else self._weights) @ vectors).T
+        return (sp.csr_array(self.weights) if sp.issparse(vectors) else self.weights) @ vectors
+
+    @property
+    def directions(self) -> Any:
+        return self._columns.widen(self._directions)
 
     @cached_property
     def _factor(self) -> Any:
-        factor = self.directions if self._by_direction else self._weights.T
+        factor = (self._directions if self._by_direction else self.weights).T
         if not sp.issparse(factor):
             return factor
         return factor.toarray(order="C") if math.prod(factor.shape) <= 4 * factor.nnz + 2**20 else factor.tocsr()
@@ -78,7 +86,9 @@ class LinearExpansion(_Expansion):
 
     def sums(self, X: Any, may_round: bool, n_jobs: int | None) -> np.ndarray:
         """(pairs, rows)."""
-        if not self._by_direction:
+        if self._by_direction:
+            X = self._columns.narrow(X)[0]
+        else:
             X = X.take(self._support, axis=1) if self._vectors is None else X @ self._vectors.T
         sums = X @ self._factor
         return (sums.toarray() if sp.issparse(sums) else sums).T
@@ -142,5 +152,5 @@ class KernelExpansion(_Expansion):
         if len(rows) <= _FEW_ROWS and self._n_support > _SMALL_MODEL and kernel.storage != SPARSE:
             # A few rows would leave most lanes empty, so the support vectors take the lanes.
             mirrored = kernel._replace(sources=kernel.targets, targets=kernel.sources)
-            return self._weights @ kernel_block(self._matrix, mirrored, rows, self._sources, n_jobs).T
+            return self.weights @ kernel_block(self._matrix, mirrored, rows, self._sources, n_jobs).T
         return self._product(kernel, rows, True)

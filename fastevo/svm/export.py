@@ -11,8 +11,8 @@ _SHARED = ("support_", "support_vectors_", "intercept_", "fit_status_", "n_iter_
 _OPTIONAL = ("classes_", "class_weight_", "offset_", "n_features_in_", "feature_names_in_")
 
 
-def _every_entry_stored(matrix: np.ndarray) -> Any:
-    """LIBSVM's sparse route reads the stored values as a dense matrix, so zeros must stay."""
+def every_entry_stored(matrix: np.ndarray) -> Any:
+    """A sparse matrix that keeps its zeros: readers of `dual_coef_.data`, LIBSVM among them, take it as dense."""
     rows, columns = matrix.shape
     return sp.csr_matrix(
         (matrix.ravel(), np.tile(np.arange(columns), rows), np.arange(rows + 1) * columns), matrix.shape
@@ -29,7 +29,7 @@ def to_sklearn(model: Any) -> Any:
     for attribute in (*_SHARED, *(attribute for attribute in _OPTIONAL if hasattr(model, attribute))):
         setattr(twin, attribute, copy.deepcopy(getattr(model, attribute)))
     twin._sparse = sp.issparse(model.support_vectors_)
-    lay_out: Any = _every_entry_stored if twin._sparse else np.ascontiguousarray
+    lay_out: Any = every_entry_stored if twin._sparse else np.ascontiguousarray
     if twin._sparse:
         vectors = twin.support_vectors_
         vectors.indices, vectors.indptr = vectors.indices.astype(np.int32), vectors.indptr.astype(np.int32)

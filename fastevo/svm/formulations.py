@@ -90,14 +90,35 @@ def classify(
     tolerances, margin = _tolerances(tol, masses), 0.0 if nu else 1.0
     programs = Programs(rows, bounds[rows], np.zeros(len(rows)), margin, sides, masses, tolerances, guess, outcomes)
     solver.solve(programs)
+    if nu:
+        programs = _resolve_narrow_margins(solver, programs)
+    outcomes = programs.outcomes
     # A class without rows loses to any other everywhere.
     solution = _solution(programs, programs.alphas, (outcomes["level"] + outcomes["second_level"]) / 2 + empty, ends)
-    return _with_unit_margins(solution, np.where(masses > 0, nu_margins(outcomes), 1.0)) if nu else solution
+    margins = nu_margins(outcomes)
+    return _with_unit_margins(solution, np.where(margins != 0, margins, 1.0)) if nu else solution
 
 
 def nu_margins(outcomes: np.ndarray) -> np.ndarray:
     """The margin, rho, that each nu-SVC program found."""
     return (outcomes["second_level"] - outcomes["level"]) / 2
+
+
+def _resolve_narrow_margins(solver: Solver, programs: Programs) -> Programs:
+    """Nu-SVC's errors count relative to its margin. Where that is narrow, solve on, while it stays affordable."""
+    for _ in range(3):
+        outcomes = programs.outcomes
+        narrow = np.abs(nu_margins(outcomes)) < 10 * outcomes["gap"]
+        if outcomes["status"].any() or not narrow.any():
+            break
+        tolerances, steps = np.where(narrow, outcomes["gap"] / 100, programs.tolerances), int(outcomes["steps"].max())
+        finer = programs._replace(tolerances=tolerances, alphas=programs.alphas.copy(), outcomes=outcomes.copy())
+        solver.solve(finer, min(3 * steps + 50_000, solver.settings.max_steps - steps))
+        if finer.outcomes["status"].any():
+            break
+        finer.outcomes["steps"] += outcomes["steps"]
+        programs = finer
+    return programs
 
 
 def pair_of_coefficient(n_classes: int) -> np.ndarray:
@@ -109,10 +130,7 @@ def pair_of_coefficient(n_classes: int) -> np.ndarray:
 
 def _with_unit_margins(solution: Solution, margins: np.ndarray) -> Solution:
     divisors = np.repeat(margins[pair_of_coefficient(len(solution.counts))], solution.counts, axis=0).T
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return solution._replace(
-            coefficients=solution.coefficients / divisors, intercepts=solution.intercepts / margins
-        )
+    return solution._replace(coefficients=solution.coefficients / divisors, intercepts=solution.intercepts / margins)
 
 
 def regress(
@@ -161,9 +179,9 @@ def enclose(solver: Solver, bounds: np.ndarray, tol: float, nu: float, start: So
     guess, tolerances = _guess(start, rows, len(bounds), 1), _tolerances(tol, masses)
     programs = Programs(rows, bounds[rows], np.zeros(len(rows)), 0.0, sides, masses, tolerances, guess, outcomes)
     solver.solve(programs)
-    # Any level within the gap is optimal. The highest leaves only rows at their bound outside, as `nu` promises,
-    # where the mean would also put half of those on the boundary out.
     intercepts = outcomes["level"].copy()
-    if 0 <= outcomes["most"][0] - intercepts[0] <= tolerances[0]:
+    # If `nu` is less than one row's share, it allows no outlier. The mean level would put half of the rows on the
+    # boundary outside; the highest level within the gap is as optimal, and keeps them in.
+    if masses[0] < programs.bounds.min() and 0 <= outcomes["most"][0] - intercepts[0] <= tolerances[0]:
         intercepts = outcomes["most"] + 0.005 * tolerances
     return _solution(programs, programs.alphas, intercepts, np.array([len(rows)]))

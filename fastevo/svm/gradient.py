@@ -126,6 +126,6 @@ def update_gradient(
             row = variables.rows[variable]
             column, last_row = column + (row != last_row), row
             variables.gradient[variable] -= sums[np.uint64(column)]
-        ledger.drift += (EPSILON_64 if wide else EPSILON_32) * total
+        ledger.drift += (EPSILON_64 if wide else EPSILON_32) * (1.5 * total + 4 * np.sqrt(squares))
     charge(ledger, GRADIENT_UPDATES)
     return max(squares / np.sqrt(plain_squares), 1e-300) if plain_squares else 0.0

@@ -103,7 +103,9 @@ def _do_item(bench: Bench, leader: int, first: int, last: int) -> None:
     if kind == PROJECTION:
         project_rows(bench.kernel, targets, board.directions[leader], sums.out)
     elif kind == CACHED_PRODUCT:
-        _add_cached(cache[first:], cache_stride, sources, sums.weights, sums.out[: last - first])
+        _add_cached(
+            cache[first:], cache_stride, sources, sums.weights, sums.out[: (last - first + LANES - 1) // LANES * LANES]
+        )
     elif kind == CACHED_BLOCK:
         places = board.targets[leader, : job[N_TARGETS]]
         _copy_cached(cache, cache_stride, sources[first:last], places, block[first * stride :])

@@ -66,8 +66,8 @@ class Predictor:
         """The predictor of a solution that was found on `matrix`, which holds `X`."""
         vectors = np.empty((0, 0)) if matrix.spec.name == "precomputed" else X[solution.support]
         predictor = cls(matrix.spec, vectors, solution, tol, matrix.movable)
-        if matrix.spec.name == "linear" and matrix.center.any():
-            intercepts = solution.intercepts - predictor.directions.T @ matrix.center
+        if matrix.spec.name == "linear" and matrix.is_centered:
+            intercepts = solution.intercepts - predictor._expansion.weights @ matrix.center_dots(vectors)
             predictor.solution = solution._replace(intercepts=intercepts)
         return predictor
 
@@ -79,7 +79,7 @@ class Predictor:
 
     @property
     def directions(self) -> Any:
-        """(features, pairs): the weight vectors under a linear kernel, sparse if the support vectors are."""
+        """(pairs, features): the weight vectors under a linear kernel, sparse if the support vectors are."""
         return self._expansion.directions
 
     def _values(self, X: Any, may_round: bool, n_jobs: int | None) -> np.ndarray:

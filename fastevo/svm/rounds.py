@@ -6,7 +6,7 @@ from fastevo._native.bare import bare_helper
 from fastevo.svm import jobs
 from fastevo.svm.desk import (
     EPSILON_32,
-    EPSILON_64,
+    FLOOR,
     KERNEL_VALUES,
     SELECTION,
     SMO_STEPS,
@@ -21,7 +21,7 @@ from fastevo.svm.selection import CAN_FALL, CAN_RISE, CHOSEN, FREE, GROUP_SHIFT,
 from fastevo.svm.smo import run_smo
 
 MAX_BLOCK = 1024
-_BLOCK_REDUCTION = 0.2  # A working set is solved until its gap is this share of the active variables'.
+_BLOCK_REDUCTION = 0.25  # A working set is solved until its gap is this share of the active variables'.
 
 
 @bare_helper
@@ -123,5 +123,5 @@ def run_round(bench: Bench, desk: Desk, active: np.ndarray, goal: float) -> bool
     charge(ledger, SMO_STEPS)
 
     error = update_gradient(bench, desk, chosen, desk.chosen_saved, active, ledger.wide)
-    ledger.floor = np.sqrt(ledger.floor * ledger.floor + (2 * EPSILON_64 * error) * (2 * EPSILON_64 * error))
+    ledger.floor = np.sqrt(ledger.floor * ledger.floor + (FLOOR * error) * (FLOOR * error))
     return error > 0 and (ledger.wide or EPSILON_32 * error < 0.1 * ledger.gap)

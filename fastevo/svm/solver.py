@@ -7,12 +7,14 @@ Kernel values are float32 for as long as that makes progress. The solver stops o
 gradient that could matter was recomputed in float64; if that gap is too large, it carries on from those gradients.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fastevo._native.atomics import atomic_add, atomic_read, perf_counter
 from fastevo._native.bare import bare_helper, bare_jit
 from fastevo.svm import jobs
-from fastevo.svm.desk import EPSILON_64, PREPARATION, SECONDS_BETWEEN_SIGNAL_CHECKS, Desk, charge
+from fastevo.svm.desk import EPSILON_32, EPSILON_64, FLOOR, PREPARATION, SECONDS_BETWEEN_SIGNAL_CHECKS, Desk, charge
 from fastevo.svm.gradient import open_cache, update_gradient
 from fastevo.svm.jobs import Bench, claim_item
 from fastevo.svm.programs import (
@@ -32,6 +34,7 @@ from fastevo.svm.selection import CAN_FALL, CAN_RISE, GROUP_SHIFT, list_near, me
 
 MAX_DEPTH = 32
 SHRINK_SHARE = 0.8  # A deeper level has at most this share of the variables.
+_SAMPLE_ABOVE, _SAMPLE_SHARE = 3000, 0.25  # A cold start on more variables begins with this share of the rows.
 _ALWAYS_WIDE = 128  # variables: float32 would save less than the check costs
 _PATIENCE, _PATIENCE_A_VARIABLE = 50_000_000, 10_000  # effort without a gap halving
 # Data of so few rows are solved far past the tolerance, which takes microseconds unless patience runs out. Every
@@ -40,24 +43,44 @@ _TINY, _TINY_PATIENCE = 160, 3000
 
 
 @bare_helper
+def _enter_level(desk: Desk, count: int, goal: float) -> None:
+    """Make the `count` variables that are listed after the active ones the next level."""
+    ledger = desk.ledger[0]
+    outer, level = desk.levels[ledger.depth], desk.levels[ledger.depth + 1]
+    level.start, level.stop, level.goal = outer.stop, outer.stop + count, max(outer.goal, goal)
+    for k in range(level.start, level.stop):
+        desk.saved[k] = desk.variables.details[desk.listed[k]].alpha
+    ledger.depth += 1
+
+
+@bare_helper
 def _descend(desk: Desk, active: np.ndarray) -> bool:
     """Start a deeper level, if few enough variables are near the margin."""
     ledger, variables = desk.ledger[0], desk.variables
-    outer, margin, goal = desk.levels[ledger.depth], 0.1 * ledger.gap, 0.1 * ledger.gap
+    outer, margin, goal = desk.levels[ledger.depth], 0.12 * ledger.gap, 0.15 * ledger.gap
     if ledger.depth == MAX_DEPTH - 1 or len(active) <= 32 or share_near(variables, active, margin) > 0.72:
         return False
     # Catching up is dear. A wider margin, while it holds few variables, lets the level run for longer.
     while goal > outer.goal and share_near(variables, active, 2 * margin) < 0.33:
-        margin, goal = 2 * margin, goal / 4
+        margin, goal = 2 * margin, goal / 8
     count = list_near(variables, active, margin, desk.listed[outer.stop : outer.stop + int(SHRINK_SHARE * len(active))])
-    if count == 0:
-        return False
-    ledger.depth += 1
-    level = desk.levels[ledger.depth]
-    level.start, level.stop, level.goal = outer.stop, outer.stop + count, max(outer.goal, goal)
-    for k in range(level.start, level.stop):
-        desk.saved[k] = variables.details[desk.listed[k]].alpha
-    return True
+    if count:
+        _enter_level(desk, count, goal)
+    return count > 0
+
+
+@bare_helper
+def _descend_to_sample(desk: Desk, active: np.ndarray) -> bool:
+    """Start a deeper level on a sample of the rows. Its rough solution tells cheaply where the margin lies."""
+    ledger, count = desk.ledger[0], 0
+    start, below = desk.levels[ledger.depth].stop, int(2.0**32 * _SAMPLE_SHARE ** (ledger.depth + 1.0))
+    for variable in active:
+        desk.listed[start + count] = variable
+        # Multiplying by 2**32 over the golden ratio scatters the rows evenly.
+        count += desk.variables.rows[variable] * 2654435761 & 0xFFFFFFFF < below and count < len(active) // 2
+    if count:
+        _enter_level(desk, count, 0.4 * ledger.gap)
+    return count > 0
 
 
 @bare_helper
@@ -83,10 +106,17 @@ def _trace(desk: Desk, n_active: int) -> None:
 
 
 @bare_helper
+def _chases_noise(ledger: Any, n_active: int, patience: int) -> bool:
+    """Whether float32's accumulated errors, rather than the problem, may be what keeps the gap from halving."""
+    within_noise = ledger.gap < ledger.floor * (EPSILON_32 / EPSILON_64)
+    return ledger.effort > (100_000 + 50 * n_active if within_noise else patience)
+
+
+@bare_helper
 def _improve(bench: Bench, desk: Desk, patience: int, may_cache: bool, traced: bool) -> int:
     """Run rounds until all variables meet the top level's goal as far as the gradients show, or a limit is hit."""
     ledger, status, unwinding, new_level = desk.ledger[0], CONVERGED, False, True
-    just_descended = False
+    just_descended, sampling = False, ledger.shrinking and ledger.drift == 0 and not ledger.caching
     while True:
         level = desk.levels[ledger.depth]
         active = desk.listed[level.start : level.stop]
@@ -101,15 +131,19 @@ def _improve(bench: Bench, desk: Desk, patience: int, may_cache: bool, traced: b
         if unwinding or gap <= goal:
             if ledger.depth == 0:
                 return status
-            ledger.caching, new_level = False, True
+            ledger.caching, new_level, sampling = False, True, False
             _ascend(bench, desk, active)
         elif ledger.steps and ledger.since > ledger.deadline:
             return TIME_LIMIT
         elif ledger.steps >= ledger.max_steps:
             status, unwinding = STEP_LIMIT, True
+        elif not ledger.wide and _chases_noise(ledger, len(active), patience):
+            unwinding, ledger.wide, ledger.caching, ledger.effort = True, True, False, 0
         elif ledger.effort > patience:
             status, unwinding = STALLED, True
-        elif ledger.shrinking and not (ledger.caching or just_descended) and _descend(desk, active):
+        elif (sampling and len(active) > _SAMPLE_ABOVE and _descend_to_sample(desk, active)) or (
+            ledger.shrinking and not (ledger.caching or just_descended) and _descend(desk, active)
+        ):
             new_level = just_descended = True
         else:
             if new_level and may_cache and not (ledger.wide or ledger.caching):
@@ -117,7 +151,7 @@ def _improve(bench: Bench, desk: Desk, patience: int, may_cache: bool, traced: b
             if not run_round(bench, desk, active, goal):
                 status, unwinding = ROUNDING if ledger.wide else CONVERGED, True
                 ledger.wide, ledger.caching = True, False
-            new_level = just_descended = False
+            new_level = just_descended = sampling = False
 
 
 @bare_helper
@@ -148,7 +182,7 @@ def _verify(bench: Bench, desk: Desk, everything: np.ndarray, slack: float, leas
             ledger.caching = caching
             return
         error = update_gradient(bench, desk, everything, desk.saved, desk.variables.candidates[:doubtful], True)
-        ledger.drift, ledger.floor = drift, least_floor + 2 * EPSILON_64 * error
+        ledger.drift, ledger.floor = drift, least_floor + FLOOR * error
         ledger.gap = measure_gap(desk.variables, everything, ledger.groups)
 
 
@@ -163,14 +197,15 @@ def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, traced: boo
         desk.levels[depth].best_gap = np.inf
     top, everything = desk.levels[0], desk.listed[:count]
     top.start, top.stop = 0, count
-    ledger.groups, ledger.wide = count_groups(programs, index), not ledger.float32 or count <= _ALWAYS_WIDE
+    tiny, ledger.groups = len(programs.rows) <= _TINY, count_groups(programs, index)
+    ledger.wide = not ledger.float32 or tiny or count <= _ALWAYS_WIDE
     ledger.steps = ledger.block_size = ledger.depth = ledger.effort = ledger.creep = 0
     ledger.drift, ledger.spread, ledger.caching = 0.0, 1.0, False
     charge(ledger, PREPARATION)
     error = update_gradient(bench, desk, everything, desk.saved, everything, ledger.wide)
-    ledger.floor, last_gap, setbacks = least_floor + 2 * EPSILON_64 * error, np.inf, 0
+    ledger.floor, last_gap, setbacks = least_floor + FLOOR * error, np.inf, 0
 
-    if len(programs.rows) <= _TINY:
+    if tiny:
         top.goal = 1e-6 * tolerance
         _improve(bench, desk, _TINY_PATIENCE, False, traced)
     # From a cold start, a cache for all variables is kept to the end. One for a deeper level would soon be dropped.
@@ -222,6 +257,6 @@ def work(bench: Bench, desk: Desk, programs: Programs, order: np.ndarray) -> boo
             if claim_item(bench, leader):
                 idle_since = perf_counter()
         # Python gets to sleep for an idle thread, and to see Ctrl-C for a busy one.
-        if perf_counter() > min(idle_since + 2e-3, started + SECONDS_BETWEEN_SIGNAL_CHECKS):
+        if perf_counter() > min(idle_since + 5e-4, started + SECONDS_BETWEEN_SIGNAL_CHECKS):
             return False
     return True

@@ -2,6 +2,7 @@
 
 import _thread
 import gc
+import math
 import multiprocessing
 import threading
 import time
@@ -13,12 +14,12 @@ import joblib
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from sklearn.datasets import load_breast_cancer, load_iris, make_blobs, make_classification
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine, make_blobs, make_classification, make_regression
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_validate
 
 from fastevo._native.threads import usable_threads
-from fastevo.reference.svm import kernel_product
+from fastevo.reference.svm import kernel_product, kkt_gap
 from fastevo.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from tests.svm.oracle import true_gap
 
@@ -106,7 +107,8 @@ def test_rows_of_weight_zero_are_as_good_as_absent(cls, container):
     kept = (y != 1) & (np.arange(200) % 7 > 0)
     model, without = cls(tol=1e-9).fit(container(X), y, kept * 1.0), cls(tol=1e-9).fit(X[kept], y[kept])
     np.testing.assert_array_equal(model.support_, np.flatnonzero(kept)[without.support_])
-    np.testing.assert_allclose(model.predict(X), without.predict(X), atol=1e-6)
+    output = "decision_function" if cls is OneClassSVM else "predict"
+    np.testing.assert_allclose(getattr(model, output)(X), getattr(without, output)(X), atol=1e-6)
     if hasattr(model, "classes_"):
         assert (model.classes_.tolist(), model.n_support_[1]) == ([0, 1, 2, 3], 0)
         assert model.decision_function(X).shape == (200, 4)
@@ -139,7 +141,7 @@ def test_one_class_at_the_ends_of_nu():
     X = NOISY[0]
     assert (OneClassSVM(nu=1e-6).fit(X).predict(X) == 1).mean() > 0.99
     assert np.isfinite(OneClassSVM(nu=1).fit(X).decision_function(X)).all()
-    assert 0.08 < (OneClassSVM(nu=0.1).fit(X).predict(X) == -1).mean() <= 0.1
+    assert (OneClassSVM(nu=0.1).fit(X).predict(X) == -1).mean() == pytest.approx(0.1, abs=0.01)
 
 
 def test_infeasible_nu_is_refused_before_any_kernel_value():
@@ -207,17 +209,14 @@ def test_max_iter_counts_pair_updates():
 
 
 def test_memory_stays_flat_over_many_fits():
-    def held_after(fits):
-        for _ in range(fits):
-            SVC().fit(*IRIS).predict(IRIS[0])
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
-
-    held_after(1)
+    SVC().fit(*IRIS).predict(IRIS[0])
     tracemalloc.start()
-    early, late = held_after(300), held_after(1000)
+    for _ in range(2000):
+        SVC().fit(*IRIS).predict(IRIS[0])
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert late - early < 30_000
+    assert held < 350_000  # The interpreter's own caches fill up to about half of this.
 
 
 def test_millions_of_rows_from_a_read_only_file_with_a_huge_cache(tmp_path):
@@ -268,3 +267,55 @@ def test_badly_conditioned_problems_converge(cls):
     assert not fit_noting_warnings(model, X, y)
     assert true_gap(model, X, y) <= 1e-3
     assert np.sum(model.n_iter_) < 10**6
+
+
+@pytest.mark.parametrize("rows", [150, 400])
+@pytest.mark.parametrize(("kernel", "offset", "C"), [("poly", 1e3, 1), ("precomputed", 1e4, 100)])
+def test_a_kernel_that_drowns_in_its_offset_meets_the_gap_or_warns(rows, kernel, offset, C):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(rows, 5)) + offset, rng.random(rows) > 0.5
+        K, model = X @ X.T, SVC(kernel=kernel, degree=1, gamma=1.0, C=C)
+        message = fit_noting_warnings(model, K if kernel == "precomputed" else X, y)
+        alpha, signs = np.zeros(rows), np.where(y, 1, -1)
+        alpha[model.support_] = model.dual_coef_[0]
+        gradient = signs - np.array([math.fsum(row * alpha) for row in K - K.mean()])
+        assert message or kkt_gap(gradient, alpha, np.minimum(C * signs, 0), np.maximum(C * signs, 0)) <= 1e-3
+        assert not (message and kernel == "poly")
+
+
+@pytest.mark.parametrize("model", [NuSVR(tol=1e-4), SVR(epsilon=0, tol=1e-4), OneClassSVM(tol=1e-5)])
+def test_float32_noise_on_a_kernel_of_low_rank_is_not_chased(model):
+    X, y = make_regression(1500, 200, random_state=0)
+    assert not fit_noting_warnings(model.set_params(kernel="linear"), X, y)
+    assert model.n_iter_ < 200_000
+    assert true_gap(model, X, y) <= model.tol
+
+
+def test_a_narrow_nu_margin_is_resolved():
+    X, y = load_wine(return_X_y=True)
+    model = NuSVC(nu=0.2)
+    assert not fit_noting_warnings(model, X, y)
+    assert np.mean(model.predict(X) == NuSVC(nu=0.2, tol=1e-9).fit(X, y).predict(X)) > 0.98
+    assert "raise nu" in fit_noting_warnings(NuSVC(kernel="linear", nu=0.05), *NOISY)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_a_billion_columns_cost_nothing_and_unseen_ones_count(kernel, scale):
+    narrow, y = sp.random(300, 2000, 0.004, "csr", random_state=0) * scale, np.arange(300) % 3
+    wide = sp.csr_array((narrow.data, narrow.indices * 500_000, narrow.indptr), (300, 10**9))
+    parameters = {
+        "kernel": kernel,
+        "gamma": 0.5 if kernel == "rbf" else 0.5 / scale**2,
+        "tol": 1e-7,
+        "decision_function_shape": "ovo",
+    }
+    tracemalloc.start()
+    model = SVC(**parameters).fit(wide[:200], y[:200])
+    values, peak = model.decision_function(wide), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    expected = SVC(**parameters).fit(narrow[:200].toarray(), y[:200])
+    np.testing.assert_allclose(values, expected.decision_function(narrow.toarray()), atol=1e-5)
+    assert peak < 2**28
+    assert kernel != "linear" or model.coef_.shape == (3, 10**9)

@@ -6,7 +6,8 @@ import scipy.sparse as sp
 
 from fastevo.reference.svm import kernel_matrix, kernel_product
 from fastevo.svm import kernels
-from fastevo.svm.matrix import KernelMatrix, KernelSpec, variance
+from fastevo.svm.matrix import KernelMatrix, KernelSpec
+from fastevo.svm.rows import variance
 from fastevo.svm.tiles import kernel_values
 
 SPECS = [("rbf", 0.3), ("poly", 0.2, 1.0, 3), ("poly", 0.2, -1.0, 0), ("sigmoid", 0.1, -0.5), ("linear",)]

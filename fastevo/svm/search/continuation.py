@@ -9,12 +9,10 @@ import numpy as np
 
 from fastevo.svm.driver import Solver
 from fastevo.svm.formulations import Solution, classify, pair_of_coefficient, regress
-from fastevo.svm.jobs import CANCELLED, Bench
-from fastevo.svm.matrix import KernelMatrix
-from fastevo.svm.plans import Plan, Settings, new_board, new_desk, new_ledgers
+from fastevo.svm.jobs import CANCELLED
+from fastevo.svm.plans import Settings
 from fastevo.svm.programs import CONVERGED, COUNT, OUTCOME, Programs
 from fastevo.svm.search.study import Fold, Layout, Study
-from fastevo.svm.solver import work
 
 
 class Limit:
@@ -54,19 +52,13 @@ class Continuation(Solver):
         self._study, self._layout, self._limit = study, layout, limit
         self._settled, self._outcomes = np.zeros(0, np.intp), np.zeros(0, OUTCOME)
 
-    def _run(self, matrix: KernelMatrix, programs: Programs, order: np.ndarray, plan: Plan) -> None:
-        """A lone thread needs no pool and keeps no accounts, but must hear of Ctrl-C."""
-        self.settings = self.settings._replace(deadline=time.perf_counter() + self._limit.seconds_left)
-        if plan.threads > 1:
-            return super()._run(matrix, programs, order, plan)
-        board = new_board(matrix, plan)
-        desk = new_desk(matrix, plan, board, new_ledgers(matrix, plan, self.settings), np.zeros((1, 3)))
-        self._limit.watch(board.signals)
-        work(Bench(matrix.kernel, board, *matrix.scratch(matrix.kernel)), desk, programs, order)
+    def _starting(self, signals: np.ndarray) -> None:
+        self._limit.watch(signals)
 
-    def solve(self, programs: Programs) -> None:
+    def solve(self, programs: Programs, max_steps: int | None = None) -> None:
+        self.settings = self.settings._replace(deadline=time.perf_counter() + self._limit.seconds_left)
         programs.sides[self._settled, :, COUNT] = 0
-        super().solve(programs)
+        super().solve(programs, max_steps)
         programs.outcomes[self._settled] = self._outcomes
 
     def _guess(self, solution: Solution, bounds: np.ndarray, growth: float) -> Solution:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastevo.svm.matrix import centered, median_row
+from fastevo.svm.rows import centered, median_row
 from fastevo.svm.search.study import Study
 
 _SAMPLE = 256  # rows
