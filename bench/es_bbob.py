@@ -30,10 +30,10 @@ def pycma(fun, n, budget, seed):
     cma.fmin2(fun, lambda: rng.uniform(-4, 4, n), 2, options, restarts=9)
 
 
-def errors_of(solve, function, n, instance):
+def errors_of(solve, function, n, instance, budget=None):
     """How far above the optimum each evaluation was, in order."""
     problem = cocoex.BareProblem("bbob", function, n, instance)
-    optimum, errors, budget = problem.best_value(), [], int(BUDGETS[-1] * n)
+    optimum, errors, budget = problem.best_value(), [], budget or int(BUDGETS[-1] * n)
 
     def fun(x):
         value = problem(x)

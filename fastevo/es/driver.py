@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
+from scipy.optimize import OptimizeResult
+
 from fastevo.es.constraints import Constraints
 from fastevo.es.evaluation import Evaluator, Objective
 from fastevo.es.search import Search
@@ -21,26 +23,81 @@ class Controls(NamedTuple):
     now_and_then: Callable[[Search], Any] | None = None  # called whenever Python has control
 
 
+class Tactic:
+    """How a search spends its evaluations. This one evaluates every generation in full."""
+
+    name = "plain"
+    time_share = 1.0  # of the timeout; the rest is for `conclude`
+
+    def __init__(self, search: Search, constraints: Constraints | None = None) -> None:
+        self.search, self.constraints = search, constraints
+
+    def prepare(self, evaluate: Evaluator, deadline: float) -> None:
+        """Called once, before any step."""
+
+    def has_ended(self) -> bool:
+        """Whether the run or the search has ended."""
+        return bool(self.search.is_over() or self.search.run.stop)
+
+    def step(self, evaluate: Evaluator) -> int:
+        """Call `evaluate` once, and move on. Not zero once the run or the search has ended."""
+        return python_generation(self.search, evaluate, self.constraints)
+
+    def restart(self) -> bool:
+        """Follow a stopped run with another, or return False."""
+        return not self.search.is_over() and self.search.restart()
+
+    def conclude(self, evaluate: Evaluator) -> bool:
+        """After the last step, call `evaluate` at most once. Returns whether to be called again."""
+        return False
+
+    def result(self, interruption: str | None) -> OptimizeResult:
+        return self.search.result(interruption)
+
+    def state(self) -> dict[str, Any]:
+        """What the future depends on beside the search's own state, in the same plain form."""
+        return {}
+
+    def restore(self, search: Search, state: dict[str, Any]) -> None:
+        """Take up a saved search, and what `state` returned at that moment."""
+        self.search = search
+
+
 def drive(
     search: Search, objective: Objective, controls: Controls, constraints: Constraints | None = None
 ) -> str | None:
     """Run the search from wherever it stands. Returns "timeout" or "callback" if one of them ended it."""
-    timeout, each_generation, now_and_then = controls
-    deadline = time.monotonic() + timeout
+    return follow(Tactic(search, constraints), objective, controls)
+
+
+def follow(tactic: Tactic, objective: Objective, controls: Controls) -> str | None:
+    """`drive`, for any tactic."""
+    now = time.monotonic()
+    deadline, last_step = now + controls.timeout, now + tactic.time_share * controls.timeout
+    is_simple = type(tactic) is Tactic and not (controls.each_generation or tactic.constraints or objective.batched)
     with ExitStack() as resources:
-        if not (each_generation or constraints or objective.batched) and objective.workers == 1:
-            step = _stretches(search, objective, resources, deadline)
-        else:
-            step = partial(python_generation, search, objective.evaluator(resources, deadline), constraints)
-        ended = search.is_over() or search.run.stop
-        while not ended or (not search.is_over() and search.restart()):
-            ended = step()
-            if now_and_then:
-                now_and_then(search)
-            if each_generation and not search.run.pending and each_generation(search):
-                return "callback"
-            if time.monotonic() >= deadline:
-                return "timeout"
+        if is_simple and objective.workers == 1:
+            return _loop(tactic, _stretches(tactic.search, objective, resources, deadline), controls, last_step)
+        evaluate = objective.evaluator(resources, deadline)
+        tactic.prepare(evaluate, deadline)
+        interruption = _loop(tactic, partial(tactic.step, evaluate), controls, last_step)
+        while tactic.conclude(evaluate) and time.monotonic() < deadline:
+            pass
+        return interruption
+
+
+def _loop(tactic: Tactic, step: Callable[[], int], controls: Controls, deadline: float) -> str | None:
+    _, each_generation, now_and_then = controls
+    search, ended = tactic.search, int(tactic.has_ended())
+    while not ended or tactic.restart():
+        before = each_generation and search.ledger.generations
+        ended = step()
+        if now_and_then:
+            now_and_then(search)
+        if each_generation and search.ledger.generations != before and each_generation(search):
+            return "callback"
+        if time.monotonic() >= deadline:
+            return "timeout"
     return None
 
 

@@ -49,7 +49,7 @@ def update(run: Run) -> int:
     """Rank the population by `run.values`, adapt the distribution, and return `run.stop`."""
     run.generation += 1
     run.pending = 0
-    _rank(run.values, run.order)
+    rank_rows(run.values, run.order)
     remember(run)
     if not run.flat_generations:
         _recombine(run)
@@ -69,7 +69,7 @@ def update(run: Run) -> int:
 
 
 @helper
-def _rank(values: np.ndarray, order: np.ndarray) -> None:
+def rank_rows(values: np.ndarray, order: np.ndarray) -> None:
     """Shell-sort the rows by value, with failures last. `np.argsort` takes seconds to compile."""
     gap = 1
     for row in range(values.size):

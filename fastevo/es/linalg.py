@@ -14,10 +14,10 @@ from numba.extending import get_cython_function_address, intrinsic
 from fastevo._native.jit import helper
 
 PLAIN, TRANSPOSED = np.uint8(ord("N")), np.uint8(ord("T"))
-_UPPER = np.uint8(ord("L"))  # Fortran's lower triangle is the upper one of a row-major array
+UPPER = np.uint8(ord("L"))  # Fortran's lower triangle is the upper one of a row-major array
 
 
-def _routine(library: str, name: str) -> Any:
+def routine(library: str, name: str) -> Any:
     """Compiled `routine(arguments)`, which passes each by reference and returns the last: LAPACK's status."""
     symbol = f"fastevo_{name}"
     binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
@@ -38,8 +38,8 @@ def _routine(library: str, name: str) -> Any:
     return intrinsic(lambda context, arguments: (types.int32(arguments), generate))
 
 
-_gemm, _trsv = _routine("blas", "dgemm"), _routine("blas", "dtrsv")
-_potrf, _syev = _routine("lapack", "dpotrf"), _routine("lapack", "dsyev")
+_gemm, _trsv = routine("blas", "dgemm"), routine("blas", "dtrsv")
+_potrf, _syev = routine("lapack", "dpotrf"), routine("lapack", "dsyev")
 
 
 @helper
@@ -55,21 +55,21 @@ def multiply(a: np.ndarray, a_form: Any, b: np.ndarray, b_form: Any, out: np.nda
 def cholesky(matrix: np.ndarray) -> bool:
     """Overwrite the upper triangle with U, where `matrix = U.T @ U`. False unless positive definite."""
     n = matrix.shape[0]
-    return _potrf((_UPPER, n, matrix, n, 0)) == 0
+    return _potrf((UPPER, n, matrix, n, 0)) == 0
 
 
 @helper
 def divide(vector: np.ndarray, factor: np.ndarray, form: Any) -> None:
     """`vector = vector @ inv(factor)`, for an upper triangular factor that is `PLAIN` or `TRANSPOSED`."""
     n = factor.shape[0]
-    _trsv((_UPPER, form, PLAIN, n, factor, n, vector, 1))
+    _trsv((UPPER, form, PLAIN, n, factor, n, vector, 1))
 
 
 @helper
 def eigenvalues(matrix: np.ndarray, out: np.ndarray, work: np.ndarray) -> None:
     """The ascending eigenvalues of the upper triangle, which is destroyed. `work` holds 3n or more."""
     n = matrix.shape[0]
-    _syev((PLAIN, _UPPER, n, matrix, n, out, work, work.size, 0))
+    _syev((PLAIN, UPPER, n, matrix, n, out, work, work.size, 0))
 
 
 @helper

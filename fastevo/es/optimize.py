@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
 from fastevo.es.constraints import Constraints
-from fastevo.es.driver import Controls, drive
+from fastevo.es.driver import Controls, Tactic, follow
 from fastevo.es.evaluation import Objective
 from fastevo.es.normal import seed_from
 from fastevo.es.restarts import Restarts
@@ -42,6 +43,9 @@ def minimize(
     progress: bool = False,
     model: str = "auto",
     tolerances: Mapping[str, float] | None = None,
+    expensive: bool = False,
+    noisy: bool = False,
+    checkpoint: str | PathLike[str] | None = None,
 ) -> OptimizeResult:
     """Minimise a function with CMA-ES.
 
@@ -92,6 +96,15 @@ def minimize(
         The covariance model. "auto" is "full" up to 1,000 variables and "limited" beyond.
     tolerances : dict, optional
         Thresholds of the stop tests, by the names in `fastevo.es.stopping.Tolerances`.
+    expensive : bool
+        Spend time to save evaluations: descend by finite differences while `fun` looks smooth, and rank
+        candidates by a surrogate. Up to 1,000 variables, without `constraints`.
+    noisy : bool
+        `fun` returns another value each time. Make one run, with learning rates that fall until they
+        average the noise out, and return its mean. Not with `expensive`, `constraints` or `restarts`.
+    checkpoint : path, optional
+        Save the search in this file as it goes or, if the file exists, resume it. `max_evals` then counts
+        the earlier evaluations too. A damaged file, or another problem's, is refused and left as it is.
 
     Returns
     -------
@@ -100,6 +113,8 @@ def minimize(
         best run converged, with `message` and the list `stop`. The counts `nfev`, `nit` and `restarts`.
         The best run's final `mean`, `sigma`, `stds` and `cov` (None for a linear-memory model).
         `history`, a dictionary of arrays with up to 128 rows. With constraints, also `maxcv`.
+        With `noisy`, `x` is the mean, `fun` the average of fresh evaluations there, and `fun_error` its
+        standard error.
 
     Examples
     --------
@@ -118,16 +133,40 @@ def minimize(
     search = Search(space, settings, _restart_policy(restarts, max_evals, timeout))
     search.set_goals(max_evals, target)
     objective = Objective(fun, args if isinstance(args, tuple) else (args,), batched, workers)
+    tactic = Tactic(search, conditions)
+    if expensive or noisy:
+        tactic = _special_tactic(tactic, expensive, noisy, _restart_policy(None, max_evals, timeout).limit is None)
+    if checkpoint is not None:
+        from fastevo.es.checkpoint import Checkpointed
+
+        tactic = Checkpointed(tactic, checkpoint, workers == 1 and not batched, isinstance(rng, int | np.integer))
     with ExitStack() as resources:
         controls = Controls(
             timeout or math.inf,
             partial(_call_back, callback) if callback else None,
             _progress_bar(resources, max_evals) if progress else None,
         )
-        result = search.result(drive(search, objective, controls, conditions))
+        result = tactic.result(follow(tactic, objective, controls))
     if conditions:
-        result.maxcv = search.least_violation
+        result.maxcv = tactic.search.least_violation
     return result
+
+
+def _special_tactic(plain: Tactic, expensive: bool, noisy: bool, has_budget: bool) -> Tactic:
+    """Each is imported, and so compiled, only on request."""
+    if expensive and noisy:
+        raise ValueError("expensive=True trusts every value, so it cannot be combined with noisy=True")
+    if plain.constraints:
+        raise ValueError(f"{'noisy' if noisy else 'expensive'}=True takes bounds but no constraints")
+    if expensive:
+        from fastevo.es.expensive import Expensive
+
+        return Expensive(plain.search)
+    if plain.search.restarts.limit:
+        raise ValueError("noisy=True makes one run, so it takes no restarts")
+    from fastevo.es.noisy import Noisy
+
+    return Noisy(plain.search, has_budget)
 
 
 def _restart_policy(restarts: int | None, max_evals: float | None, timeout: float | None) -> Restarts:

@@ -1,6 +1,7 @@
 """A whole search: its space, its ledger and one run after another. Every interface drives one of these."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ _MESSAGES = {
     "maxfevals": "the budget of evaluations was spent",
     "timeout": "the time ran out",
     "callback": "the callback asked to stop",
+    "tolnoise": "the progress is lost in the noise",
     **REASONS,
 }
 
@@ -143,6 +145,17 @@ class Search:
         run.values[start:end] = values
         return self._account(self.ledger, run, end)
 
+    def spend(self, evaluate: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
+        """Evaluate and count as many of these points as the budget allows, outside of `record`."""
+        values = evaluate(points[: self.ledger.max_evals - self.ledger.evaluations])
+        self.ledger.enter(points[: len(values)], values)
+        return values
+
+    def close_generation(self) -> None:
+        """Count a generation, with `run.values` as they stand, whose evaluations are counted already."""
+        self.run.evaluated = self.run.popsize
+        self.record(())
+
     def record_constrained(self, values: np.ndarray, g: np.ndarray, equality: np.ndarray) -> int:
         """Like `record`, but only feasible rows can be the best. `g` covers every row evaluated so far."""
         run, ledger, start = self.run, self.ledger, self.run.evaluated
@@ -187,6 +200,11 @@ class Search:
     def _holds_best(self) -> bool:
         return self.best_run is None or self.ledger.best_evaluation > self.run_began
 
+    def keep_best_run(self) -> None:
+        """Remember the current run if it found the best point. Call it before starting another."""
+        if self._holds_best():
+            self.best_run = self.run
+
     def _run_value(self) -> float:
         """The value at which the current run stands."""
         if self.ledger.best_evaluation > self.run_began:
@@ -205,14 +223,11 @@ class Search:
         if not restarts.wants_more():
             return False
         self.restarts, space = restarts, self.space
-        if self._holds_best():
-            self.best_run = self.run
+        self.keep_best_run()
         rng = np.random.default_rng([self.settings.seed, restarts.done])
         popsize, spread = restarts.plan(self.first_popsize, space.n, rng)
         if point is None:
-            point, finite = space.start.copy(), np.isfinite(space.lower) & np.isfinite(space.upper)
-            share = rng.uniform(0.1, 0.9, finite.sum())
-            point[finite] = (1 - share) * space.lower[finite] + share * space.upper[finite]
+            point = space.scattered(space.start, rng)
         self.start_run(point, popsize, spread, int(rng.integers(2**63)))
         return True
 
@@ -242,14 +257,17 @@ class Search:
 
     def result(self, interruption: str | None = None) -> OptimizeResult:
         """The full result. `interruption` is a reason to stop that only the caller knows."""
+        return self.result_for([interruption] * bool(interruption) + self.stop_reasons())
+
+    def result_for(self, stop: list[Any], converged: bool = False) -> OptimizeResult:
+        """The full result, given every reason to stop and whether the caller has seen convergence."""
         run = self.run if self.best_run is None or self._holds_best() else self.best_run
-        result, stop = self.summary(run), [interruption] * bool(interruption) + self.stop_reasons()
-        success, message = self._verdict(run, stop)
+        result, (success, message) = self.summary(run), self._verdict(run, stop, converged)
         result.update(success=success, status=int(not success), message=message, stop=stop)
         result["cov"], result["history"] = self.covariance(run), self.history()
         return result
 
-    def _verdict(self, run: Run, stop: list[Any]) -> tuple[bool, str]:
+    def _verdict(self, run: Run, stop: list[Any], converged: bool) -> tuple[bool, str]:
         message = _MESSAGES[stop[0]] if stop else "the search has not stopped"
         if not self.ledger.best_evaluation:
             lacking = "feasible point" if self.least_violation < math.inf else "finite value"
@@ -258,7 +276,7 @@ class Search:
             return True, "The target was met."
         if self.space.is_single_point:
             return True, "The bounds fix every variable."
-        converged = bool(run.stop & CONVERGED) or self.restarts.is_settled(self.ledger.best_value)
+        converged |= bool(run.stop & CONVERGED) or self.restarts.is_settled(self.ledger.best_value)
         # Integers never stop mutating, so stagnation is all the convergence that they may show.
         converged |= "tolstagnation" in reasons(run) and bool(run.min_stds.all())
         return converged, f"{'Converged' if converged else 'Stopped without converging'}: {message}."

@@ -70,6 +70,13 @@ class Space(Struct):
         decode(self, points, np.zeros(self.n))
         return points
 
+    def scattered(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A copy of `point` in which each variable with finite bounds lies anywhere well between them."""
+        point, finite = point.copy(), np.isfinite(self.lower) & np.isfinite(self.upper)
+        share = rng.uniform(0.1, 0.9, finite.sum())
+        point[finite] = (1 - share) * self.lower[finite] + share * self.upper[finite]
+        return point
+
     def integer_variables(self) -> np.ndarray:
         """The indices of the integer variables that are searched."""
         return self.searched[self.integer == 1]

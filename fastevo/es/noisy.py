@@ -1,0 +1,281 @@
+"""`noisy=True`: learning rates that fall until the updates stand out from the noise.
+
+This is LRA-CMA-ES (Nomura, Akimoto and Ono 2023), with the covariance's rate applied to the engine's own
+weights. No single value is trusted: the result is the mean, valued by evaluations that chose nothing.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from fastevo._native.jit import helper, jit
+from fastevo.es.driver import Tactic
+from fastevo.es.evaluation import Evaluator
+from fastevo.es.linalg import add_scaled, dot, set_scaled
+from fastevo.es.models import Full
+from fastevo.es.run import Run
+from fastevo.es.search import Search
+from fastevo.es.stages import resolve
+from fastevo.es.stopping import reasons
+from fastevo.es.struct import Array, Scalar, Struct
+
+_MEAN_MEMORY, _SHAPE_MEMORY = 0.1, 0.03  # beta
+_CAUTION = 0.1  # gamma
+_MEAN_DEMAND, _SHAPE_DEMAND = 1.4, 2.0  # alpha: the second is above the paper's, as the engine's own rates are
+_RESERVE = 0.03  # of the evaluations and of the time, for valuing the result
+_FEWEST_SAMPLES, _MOST_SAMPLES = 10, 1000
+_NEGLIGIBLE = 0.05  # progress, while the generations double, as a share of the values' scatter
+
+
+class Learning(Struct):
+    """The two rates, the averages that steer them, and the level of the values."""
+
+    n = Scalar(int)
+    popsize = Scalar(int)
+    breadth = Scalar(int)  # n, or 1 to follow only the covariance's diagonal
+
+    mean_rate = Scalar(float)  # eta_m
+    shape_rate = Scalar(float)  # eta_Sigma
+    mean_trend = Array("n")  # E: the average update, whitened
+    shape_trend = Array("n", "breadth")
+    mean_power = Scalar(float)  # V: its average square
+    shape_power = Scalar(float)
+    path = Array("n")  # p_c, whitened
+    last_mean = Array("n")
+    last_sigma = Scalar(float)
+
+    # The run's constants at a rate of 1.
+    rank_one_rate = Scalar(float)
+    rank_mu_weights = Array("popsize")
+    scale_rank_one_rate = Scalar(float)
+    scale_weights = Array("popsize")
+
+    level = Scalar(float)  # a moving average of the values
+    first_spread = Scalar(float)
+    is_discrete = Scalar(int)
+    next_review = Scalar(int)  # the generation that ends this stretch
+    stretch_count = Scalar(int)
+    stretch_sum = Scalar(float)
+    stretch_spread = Scalar(float)
+    last_level = Scalar(float)  # the last stretch's average
+    settled = Scalar(int)  # stretches in a row that were no real gain on the one before
+
+    @classmethod
+    def create(cls, run: Run) -> "Learning":
+        learning = cls(n=run.n, popsize=run.popsize, breadth=run.n if isinstance(run, Full) else 1)
+        constants = ("rank_one_rate", "rank_mu_weights", "scale_rank_one_rate", "scale_weights")
+        learning.assign({name: getattr(run, name) for name in constants})
+        learning.assign({"last_mean": run.mean, "last_sigma": run.sigma, "next_review": 50 + 5 * run.n})
+        learning.mean_rate = learning.shape_rate = 1.0
+        learning.level = learning.last_level = math.inf
+        return learning
+
+
+@jit
+def follow_level(learning: Learning, run: Run) -> int:
+    """Take note of a population's values. Returns whether they are discrete, so that ties prove nothing."""
+    count, ties, average, spread, best = 0, 0, 0.0, 0.0, math.inf
+    for value in run.values:
+        if abs(value) < math.inf:
+            count += 1
+            change = value - average
+            average += change / count
+            spread += abs(value - average)
+            ties, best = (1, value) if value < best else (ties + (value == best), best)
+    if count:
+        learning.level = 0.8 * learning.level + 0.2 * average if learning.level < math.inf else average
+        learning.stretch_count += 1
+        learning.stretch_sum += average
+        learning.stretch_spread += spread / count
+    if run.generation >= learning.next_review and learning.stretch_count:
+        level, spread = learning.stretch_sum / learning.stretch_count, learning.stretch_spread / learning.stretch_count
+        learning.settled = (learning.settled + 1) * (learning.last_level - level <= _NEGLIGIBLE * spread)
+        learning.last_level, learning.next_review = level, 2 * run.generation
+        learning.stretch_count, learning.stretch_sum, learning.stretch_spread = 0, 0.0, 0.0
+    learning.first_spread = learning.first_spread or spread
+    learning.is_discrete |= 2 * ties > count and spread > 1e-6 * learning.first_spread
+    return learning.is_discrete
+
+
+@jit
+def temper(learning: Learning, run: Run) -> int:
+    """Adapt the rates to the update just made, and take back all but their share of it."""
+    growth, mean_rate = math.log(run.sigma / learning.last_sigma), learning.mean_rate
+    if not run.flat_generations:
+        trend = learning.mean_trend
+        set_scaled(trend, 1 - _MEAN_MEMORY, trend)
+        add_scaled(trend, _MEAN_MEMORY, run.mean_normal)
+        learning.mean_power += _MEAN_MEMORY * (dot(run.mean_normal, run.mean_normal) - learning.mean_power)
+        learning.mean_rate = _adapted(mean_rate, dot(trend, trend), learning.mean_power, _MEAN_MEMORY, _MEAN_DEMAND)
+        signal = _follow_shape(learning, run, growth)
+        learning.shape_rate = _adapted(learning.shape_rate, signal, learning.shape_power, _SHAPE_MEMORY, _SHAPE_DEMAND)
+    rate, mean, last_mean = learning.shape_rate, run.mean, learning.last_mean
+    for i in range(run.n):
+        mean[i] = last_mean[i] = last_mean[i] + learning.mean_rate * (mean[i] - last_mean[i])
+    tempered = math.sqrt(1 + rate * (math.exp(2 * growth) - 1))
+    # The best step size is inversely proportional to the mean's rate.
+    run.sigma = learning.last_sigma = learning.last_sigma * tempered * mean_rate / learning.mean_rate
+    for i in range(run.n):
+        run.scales[i] = min(max(run.scales[i], run.min_stds[i] / run.sigma), run.max_stds[i] / run.sigma)
+    run.rank_one_rate, run.scale_rank_one_rate = rate * learning.rank_one_rate, rate * learning.scale_rank_one_rate
+    set_scaled(run.rank_mu_weights, rate, learning.rank_mu_weights)
+    set_scaled(run.scale_weights, rate, learning.scale_weights)
+    return 0
+
+
+@helper
+def _follow_shape(learning: Learning, run: Run, growth: float) -> float:
+    """Average the whitened update of the covariance at a rate of 1. Returns the average's square."""
+    path, rate, change = learning.path, run.path_rate, np.empty(learning.breadth)
+    set_scaled(path, 1 - rate, path)
+    add_scaled(path, math.sqrt(rate * (2 - rate) * run.mueff), run.mean_normal)
+    is_full = learning.breadth == run.n
+    rank_one = learning.rank_one_rate if is_full else learning.scale_rank_one_rate
+    weights = learning.rank_mu_weights if is_full else learning.scale_weights
+    diagonal, power, signal = 2 * growth - rank_one, 0.0, 0.0
+    for weight in weights:
+        diagonal -= weight
+    for i in range(run.n):
+        first, trend = 0 if is_full else i, learning.shape_trend[i]
+        set_scaled(change, rank_one * path[i], path[first:])
+        for rank in range(run.popsize):
+            normal = run.normals[run.order[rank]]
+            add_scaled(change, weights[rank] * run.shares[rank] * normal[i], normal[first:])
+        change[i - first] += diagonal
+        set_scaled(trend, 1 - _SHAPE_MEMORY, trend)
+        add_scaled(trend, _SHAPE_MEMORY, change)
+        power, signal = power + dot(change, change), signal + dot(trend, trend)
+    learning.shape_power += _SHAPE_MEMORY * (power - learning.shape_power)
+    return signal
+
+
+@helper
+def _adapted(rate: float, signal: float, power: float, memory: float, demand: float) -> float:
+    """The rate, moved towards a fixed share of the updates' signal-to-noise ratio."""
+    ratio = (signal - memory / (2 - memory) * power) / max(power - signal, 1e-300)
+    excess = min(max(ratio / (demand * rate) - 1, -1.0), 1.0)
+    return min(rate * math.exp(min(_CAUTION * rate, memory) * excess), 1.0)
+
+
+class Noisy(Tactic):
+    """Makes one run, and keeps the mean as the ledger's best point."""
+
+    name = "noisy"
+    time_share = 1 - _RESERVE
+
+    def __init__(self, search: Search, has_budget: bool) -> None:
+        super().__init__(search)
+        run, self._has_budget = search.run, has_budget
+        run.drifting, run.tolstagnation, run.tolupsigma = 1, math.inf, math.inf
+        self.learning = Learning.create(run)
+        kinds = Learning._numba_type_, run._numba_type_
+        self._follow_level, self._temper = (resolve(stage, *kinds)[0] for stage in (follow_level, temper))
+        self._samples: list[float] = []  # values at the present mean
+        self._next_trial = 0  # evaluations before the mean may be tried against the target again
+        self._on_trial = False
+        self._confirmed = math.inf  # a value that the mean has been shown to be below
+
+    def _mean(self) -> np.ndarray:
+        return self.search.space.to_user(self.search.run.mean[None])[0]
+
+    def _sample_size(self, evaluations: int) -> int:
+        return min(max(int(_RESERVE * evaluations), _FEWEST_SAMPLES), _MOST_SAMPLES)
+
+    def _room(self) -> int:
+        """The evaluations left for the search itself."""
+        ledger = self.search.ledger
+        reserve = min(self._sample_size(ledger.max_evals), -(-ledger.max_evals // 4))
+        return ledger.max_evals - ledger.evaluations - reserve
+
+    def _reasons(self) -> list[str]:
+        run = self.search.run
+        holding = {
+            "ftarget": self._confirmed <= self.search.ledger.target,
+            "maxfevals": self._room() < run.popsize - run.pending * run.evaluated,
+            "tolnoise": self.learning.settled > 1 and not self._has_budget,
+        }
+        return [name for name, holds in holding.items() if holds]
+
+    def has_ended(self) -> bool:
+        return bool(self.search.run.stop or self._reasons())
+
+    def restart(self) -> bool:
+        return False
+
+    def step(self, evaluate: Evaluator) -> int:
+        if self._on_trial:
+            self._try_target(evaluate)
+        else:
+            self._generation(evaluate)
+        return self.has_ended()
+
+    def _generation(self, evaluate: Evaluator) -> None:
+        search, run, ledger = self.search, self.search.run, self.search.ledger
+        if not run.pending:
+            search.propose()
+        values = evaluate(run.points[run.evaluated :])
+        run.values[run.evaluated : run.evaluated + len(values)] = values
+        run.evaluated += len(values)
+        ledger.evaluations += len(values)
+        if run.evaluated == run.popsize:
+            run.unfinished = self._follow_level(self.learning, run)
+            ledger.best_value = self.learning.level
+            search.close_generation()
+            search.update()
+            self._temper(self.learning, run)
+            self._samples = []
+            ledger.best_point[:] = self._mean()
+            ledger.best_evaluation = ledger.evaluations * (ledger.best_value < math.inf)
+            self._on_trial = ledger.evaluations >= self._next_trial and run.best <= ledger.target
+
+    def _try_target(self, evaluate: Evaluator) -> None:
+        ledger = self.search.ledger
+        if not self._sample(evaluate, self._room()):
+            value, error = self._estimate()
+            self._confirmed = value + 2 * error if value + 2 * error <= ledger.target else math.inf
+            self._on_trial, self._next_trial = False, int(1.25 * ledger.evaluations) + 5 * _FEWEST_SAMPLES
+            self._samples = []  # having been judged, they would flatter the result
+
+    def _sample(self, evaluate: Evaluator, room: int) -> bool:
+        """Evaluate the mean up to a population's worth of times. Returns whether more are wanted."""
+        run, ledger = self.search.run, self.search.ledger
+        wanted = self._sample_size(ledger.evaluations - len(self._samples))
+        missing = room if "maxfevals" in self._reasons() else min(wanted - len(self._samples), room)
+        if missing <= 0:
+            return False
+        values = evaluate(np.tile(self._mean(), (min(missing, run.popsize), 1)))
+        ledger.evaluations += len(values)
+        self._samples += values.tolist()
+        return len(values) < missing
+
+    def _estimate(self) -> tuple[float, float]:
+        """The average of the finite samples, and its standard error."""
+        values = np.array([value for value in self._samples if math.isfinite(value)])
+        if len(values) < 2:
+            return float(values[0]) if len(values) else math.inf, math.inf
+        return float(values.mean()), float(values.std(ddof=1)) / math.sqrt(len(values))
+
+    def conclude(self, evaluate: Evaluator) -> bool:
+        ledger = self.search.ledger
+        return self._sample(evaluate, ledger.max_evals - ledger.evaluations)
+
+    def result(self, interruption: str | None) -> OptimizeResult:
+        search, ledger = self.search, self.search.ledger
+        value, error = self._estimate()
+        ledger.best_point[:] = self._mean()
+        ledger.best_value, ledger.best_evaluation = value, ledger.evaluations * (value < math.inf)
+        stop = [interruption] * bool(interruption) + self._reasons() + reasons(search.run)
+        result = search.result_for(stop, bool(self.learning.settled))
+        result.fun_error = error
+        return result
+
+    def state(self) -> dict[str, Any]:
+        trial = {"is_on": self._on_trial, "next": self._next_trial, "confirmed": self._confirmed}
+        return {"learning": self.learning.state(), "samples": np.array(self._samples), "trial": trial}
+
+    def restore(self, search: Search, state: dict[str, Any]) -> None:
+        self.search, self.learning = search, Learning.from_state(state["learning"])
+        self._samples, trial = state["samples"].tolist(), state["trial"]
+        self._on_trial, self._next_trial, self._confirmed = trial["is_on"], trial["next"], trial["confirmed"]
