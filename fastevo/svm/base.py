@@ -106,7 +106,7 @@ class KernelMachine(BaseEstimator):
             X = X if callable(self.kernel) else check_rows(self, X, reset=True)
             n_rows = count_rows(X)
             self.shape_fit_ = getattr(X, "shape", (n_rows,))
-            bounds, train = self._prepare(y, check_weights(sample_weight, n_rows))
+            bounds, train = self._prepare(y, check_weights(sample_weight, n_rows, hasattr(self, "nu")))
             if callable(self.kernel):
                 X = check_kernel_result(self.kernel(X, X), (n_rows, n_rows))
             elif self.kernel == "precomputed" and X.shape[1] != n_rows:

@@ -147,7 +147,7 @@ def check_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, np.searchsorted(classes, y)
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+def check_weights(sample_weight: Any, n_rows: int, uses_nu: bool = False) -> np.ndarray:
     """A new array of weights, where a negative one counts as zero."""
     if sample_weight is None:
         return np.ones(n_rows)
@@ -157,5 +157,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if not np.isfinite(weights).all():
         raise ValueError("Input sample_weight contains NaN or infinity.")
     if not (weights > 0).any():
-        raise ValueError("Invalid input - all samples have zero or negative weights.")
+        raise ValueError(
+            "Invalid input - all samples have zero or negative weights." + " So nu is infeasible." * uses_nu
+        )
     return np.maximum(weights, np.zeros(n_rows))

@@ -14,8 +14,9 @@ from fastevo.svm.base import KernelMachine, Train
 from fastevo.svm.checks import check_labels, check_target
 from fastevo.svm.driver import Solver
 from fastevo.svm.formulations import Solution, classify, largest_nu, nu_margins
+from fastevo.svm.plans import Settings
 from fastevo.svm.prediction import Predictor, class_scores, winners
-from fastevo.svm.probability import fit_sigmoids, probabilities
+from fastevo.svm.probability import FOLDS, fit_sigmoids, probabilities
 
 
 def _wants_probability(estimator: Any) -> bool:
@@ -68,6 +69,9 @@ class _Classifier(ClassifierMixin, KernelMachine):
             return predictor
 
         return bounds, train
+
+    def _settings(self, started: float) -> Settings:
+        return super()._settings(started)._replace(solves=1 + FOLDS * _wants_probability(self))
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState):

@@ -29,6 +29,7 @@ LEDGER = np.dtype(
         ("shrinking", "?"),
         ("float32", "?"),  # whether the kernel allows it
         ("linear", "?"),
+        ("stored", "?"),  # whether the cache comes filled, with a row and a column for each row of the data
         # The program in hand.
         ("wide", "?"),  # whether kernel values are float64 by now
         ("caching", "?"),  # whether the row cache serves the active variables

@@ -10,12 +10,21 @@ from fastevo._native.atomics import AbandonedError
 from fastevo.svm import jobs
 from fastevo.svm.jobs import Bench
 from fastevo.svm.matrix import KernelMatrix
-from fastevo.svm.plans import Plan, Settings, gains_from_stored_dots, new_board, new_desk, new_ledgers, plan_for
+from fastevo.svm.plans import (
+    Plan,
+    Settings,
+    gains_from_stored_dots,
+    gains_from_stored_values,
+    new_board,
+    new_desk,
+    new_ledgers,
+    plan_for,
+)
 from fastevo.svm.programs import COUNT, Programs
 from fastevo.svm.progress import progress_bar
 from fastevo.svm.report import PHASES, FitReport
 from fastevo.svm.solver import work
-from fastevo.svm.tiles import dot_products
+from fastevo.svm.tiles import dot_products, kernel_block
 
 _TRACE_ENTRIES = 256
 
@@ -25,8 +34,8 @@ class Solver:
 
     def __init__(self, matrix: KernelMatrix, settings: Settings, report: FitReport | None = None) -> None:
         self.matrix, self.settings, self.report = matrix, settings, report or FitReport()
-        self._stored: KernelMatrix | None = None
-        self._stored_bytes = 0
+        self._source, self._stored_bytes = matrix, 0
+        self._values: np.ndarray | None = None
 
     def solve(self, programs: Programs, max_steps: int | None = None) -> None:
         """Replace the guesses in `programs` by solutions, and fill in their outcomes.
@@ -38,18 +47,27 @@ class Solver:
         order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
         if not len(order):
             return
-        if not self._stored and gains_from_stored_dots(self.matrix, sizes, self.settings):
-            self._store_dots()
+        if not self._stored_bytes:
+            self._store(sizes)
         settings = self.settings._replace(cache_bytes=self.settings.cache_bytes - self._stored_bytes)
         settings = settings if max_steps is None else settings._replace(max_steps=max_steps)
-        matrix = self._stored or self.matrix
-        plan = plan_for(matrix, sizes[order], settings)
-        self._run(matrix, programs, order, plan, new_ledgers(matrix, plan, settings))
+        plan = plan_for(self._source, sizes[order], settings)
+        if self._values is not None and len(order) == 1:
+            plan = plan._replace(
+                variables=max(plan.variables, len(self._values)), cache_values=0, stored_values=self._values
+            )
+        self._run(self._source, programs, order, plan, new_ledgers(self._source, plan, settings))
 
-    def _store_dots(self) -> None:
-        started = time.perf_counter()
-        dots = dot_products(self.matrix, self.settings.threads)
-        self._stored, self._stored_bytes = self.matrix.with_dots(dots), dots.nbytes
+    def _store(self, sizes: np.ndarray) -> None:
+        """Compute ahead what many rounds, programs or solves will share, if anything."""
+        matrix, started = self.matrix, time.perf_counter()
+        if gains_from_stored_values(matrix, sizes, self.settings):
+            rows = np.arange(len(matrix.norms))
+            self._values = kernel_block(matrix, matrix.kernel, rows, rows, self.settings.threads, wide=False)
+            self._stored_bytes = self._values.nbytes
+        elif gains_from_stored_dots(matrix, sizes, self.settings):
+            dots = dot_products(matrix, self.settings.threads)
+            self._source, self._stored_bytes = matrix.with_dots(dots), dots.nbytes
         self.report.seconds["kernel values"] += time.perf_counter() - started
 
     def _starting(self, signals: np.ndarray) -> None:

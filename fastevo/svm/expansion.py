@@ -152,5 +152,7 @@ class KernelExpansion(_Expansion):
         if len(rows) <= _FEW_ROWS and self._n_support > _SMALL_MODEL and kernel.storage != SPARSE:
             # A few rows would leave most lanes empty, so the support vectors take the lanes.
             mirrored = kernel._replace(sources=kernel.targets, targets=kernel.sources)
-            return self.weights @ kernel_block(self._matrix, mirrored, rows, self._sources, n_jobs).T
+            return (
+                self.weights @ kernel_block(self._matrix, mirrored, rows, self._sources, n_jobs)[:, : self._n_support].T
+            )
         return self._product(kernel, rows, True)

@@ -42,9 +42,10 @@ def open_cache(bench: Bench, desk: Desk, active: np.ndarray) -> None:
     ledger, variables, board = desk.ledger[0], desk.variables, bench.board
     place, last_row = -1, -1
     for variable in active:
-        place, last_row = place + (variables.rows[variable] != last_row), variables.rows[variable]
-        variables.details[variable].place, desk.slots[place] = place, -1
-    job, columns = board.counters[ledger.leader], place + 1
+        row = variables.rows[variable]
+        place, last_row = row if ledger.stored else place + (row != last_row), row
+        variables.details[variable].place, desk.slots[place] = place, place if ledger.stored else -1
+    job, columns = board.counters[ledger.leader], len(desk.sensitivity) if ledger.stored else place + 1
     ledger.cache_columns, job[jobs.CACHE_STRIDE], job[jobs.CACHE_USED] = columns, row_stride(columns), 0
     ledger.caching = _LEAST_CACHED_SHARE * columns * row_stride(columns) <= board.caches.shape[1]
 
@@ -121,10 +122,10 @@ def update_gradient(
             add_rows(bench.kernel, sources[:count], weights, direction)
             count, wide = 1, True
         run_job(bench, ledger, kind, wide, (count, columns))
-        column, last_row = -1, -1
+        column, last_row, by_row = -1, -1, ledger.caching and ledger.stored
         for variable in stale:
             row = variables.rows[variable]
-            column, last_row = column + (row != last_row), row
+            column, last_row = row if by_row else column + (row != last_row), row
             variables.gradient[variable] -= sums[np.uint64(column)]
         ledger.drift += (EPSILON_64 if wide else EPSILON_32) * (1.5 * total + 4 * np.sqrt(squares))
     charge(ledger, GRADIENT_UPDATES)

@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     deadline: float = math.inf  # by `time.perf_counter`
     cache_bytes: float = 200 * 2**20
     shrinking: bool = True
+    solves: int = 1  # how many are to come, on much the same rows
     progress_after: float | None = None  # seconds until a progress bar shows
 
 
@@ -41,6 +42,7 @@ class Plan(NamedTuple):
     block: int
     cache_values: int
     leader_bytes: int
+    stored_values: np.ndarray | None = None  # a cache that comes filled
 
 
 def gains_from_stored_dots(matrix: KernelMatrix, sizes: np.ndarray, settings: Settings) -> bool:
@@ -56,6 +58,19 @@ def gains_from_stored_dots(matrix: KernelMatrix, sizes: np.ndarray, settings: Se
     twins = max(sizes.max() / len(matrix.norms), 1) ** 2
     stored_seconds = 2e-4 + entries * (cost + 1e-9) + needed / twins * 1e-9
     return bool(sizes.max() ** 2 / twins <= _STORED_UP_TO**2 and stored_seconds < 1.5 * cost * needed / twins)
+
+
+def gains_from_stored_values(matrix: KernelMatrix, sizes: np.ndarray, settings: Settings) -> bool:
+    """Whether to compute the whole kernel matrix once, in float32, for one program that is solved again and again."""
+    rows = len(matrix.norms)
+    fits = 4 * rows * row_stride(rows) <= 0.9 * settings.cache_bytes and matrix.float32_limit > 0
+    return (
+        fits
+        and settings.solves >= 4
+        and len(sizes) == 1
+        and 2 * sizes[0] > rows > 256
+        and matrix.seconds_a_value > 3.5e-10
+    )
 
 
 def _collapses(matrix: KernelMatrix) -> bool:
@@ -86,6 +101,7 @@ def new_board(matrix: KernelMatrix, plan: Plan) -> Board:
     memory = aligned_empty(leaders * (block_values + plan.cache_values // 2))
     blocks = memory[: leaders * block_values].reshape(leaders, block_values)
     caches = memory[leaders * block_values :].view(np.float32).reshape(leaders, plan.cache_values)
+    caches = caches if plan.stored_values is None else plan.stored_values.reshape(1, -1)
     sources, targets = np.empty((2, leaders, plan.variables + LANES), np.int64)
     weights, sums = np.zeros((2, leaders, plan.variables + LANES))
     signals, counters = np.array([0, 0, 0, plan.threads]), np.zeros((leaders, jobs.COUNTERS), np.int64)
@@ -139,5 +155,5 @@ def new_ledgers(matrix: KernelMatrix, plan: Plan, settings: Settings) -> np.ndar
     ledgers["max_steps"], ledgers["deadline"] = settings.max_steps, settings.deadline
     ledgers["max_block"], ledgers["shrinking"] = plan.block, settings.shrinking
     ledgers["seconds_a_value"], ledgers["float32"] = matrix.seconds_a_value, matrix.float32_limit > 0
-    ledgers["linear"] = _collapses(matrix)
+    ledgers["linear"], ledgers["stored"] = _collapses(matrix), plan.stored_values is not None
     return ledgers

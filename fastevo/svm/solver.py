@@ -35,7 +35,7 @@ from fastevo.svm.selection import CAN_FALL, CAN_RISE, GROUP_SHIFT, list_near, me
 MAX_DEPTH = 32
 SHRINK_SHARE = 0.8  # A deeper level has at most this share of the variables.
 _SAMPLE_ABOVE, _SAMPLE_SHARE = 3000, 0.25  # A cold start on more variables begins with this share of the rows.
-_ALWAYS_WIDE = 128  # variables: float32 would save less than the check costs
+_ALWAYS_WIDE = 64  # variables: float32 would save less than the check costs
 _PATIENCE, _PATIENCE_A_VARIABLE = 50_000_000, 10_000  # effort without a gap halving
 # Data of so few rows are solved far past the tolerance, which takes microseconds unless patience runs out. Every
 # route to one kernel matrix then gives the same multipliers.
@@ -201,6 +201,8 @@ def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, traced: boo
     ledger.wide = not ledger.float32 or tiny or count <= _ALWAYS_WIDE
     ledger.steps = ledger.block_size = ledger.depth = ledger.effort = ledger.creep = 0
     ledger.drift, ledger.spread, ledger.caching = 0.0, 1.0, False
+    if ledger.stored and not ledger.wide:
+        open_cache(bench, desk, everything)
     charge(ledger, PREPARATION)
     error = update_gradient(bench, desk, everything, desk.saved, everything, ledger.wide)
     ledger.floor, last_gap, setbacks = least_floor + FLOOR * error, np.inf, 0

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from fastevo._native.lanes import aligned_empty
 from fastevo._native.threads import for_each, single_threaded_blas, usable_threads
+from fastevo.svm.jobs import row_stride
 from fastevo.svm.kernels import LANES, Kernel, Sums, evaluate_now
 from fastevo.svm.matrix import KernelMatrix
 
@@ -13,27 +15,36 @@ _SECONDS_FOR_A_THREAD = 1e-3
 
 
 def kernel_block(
-    matrix: KernelMatrix, kernel: Kernel, sources: np.ndarray, targets: np.ndarray, n_jobs: int | None
+    matrix: KernelMatrix,
+    kernel: Kernel,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    n_jobs: int | None,
+    wide: bool = True,
 ) -> np.ndarray:
-    """K(sources, targets) in float64, as a view of an array whose rows are padded to whole panels."""
-    panels = -(-len(targets) // LANES)
-    out = np.empty((len(sources), panels * LANES))
+    """K(sources, targets), in the first columns of an array whose rows are padded as the solver's are."""
+    panels, stride = -(-len(targets) // LANES), row_stride(len(targets))
+    out = (
+        aligned_empty(len(sources) * stride // (1 if wide else 2))
+        .view(np.float64 if wide else np.float32)
+        .reshape(-1, stride)
+    )
     wanted = min(int((2 * len(sources) + 48) * len(targets) * matrix.seconds_a_value / _SECONDS_FOR_A_THREAD), panels)
     threads = min(usable_threads(n_jobs), wanted) if wanted > 1 else 1
     share = min(-(-panels // threads) * LANES, _COLUMNS_A_CALL)
 
     def fill(start: int) -> None:
-        scratch, block = matrix.scratch(kernel)[1], out.reshape(-1)[start:]
+        scratch, block = matrix.scratch(kernel)[wide], out.reshape(-1)[start:]
         evaluate_now(kernel, scratch, sources, targets[start : start + share], _NO_SUMS, block, out.shape[1])
 
     for_each(fill, range(0, len(targets), share), threads)
-    return out[:, : len(targets)]
+    return out
 
 
 def kernel_values(matrix: KernelMatrix, n_jobs: int | None = None) -> np.ndarray:
     """The whole matrix in float64, of shape (rows, rows)."""
     rows = np.arange(len(matrix.norms))
-    return kernel_block(matrix, matrix.kernel, rows, rows, n_jobs)
+    return kernel_block(matrix, matrix.kernel, rows, rows, n_jobs)[:, : len(rows)]
 
 
 def dot_products(matrix: KernelMatrix, threads: int) -> np.ndarray:

@@ -291,3 +291,12 @@ def test_many_features_meet_the_gap_on_every_route(cls, rows, features, density)
     model = cls().fit(X, y)
     assert true_gap(model, X, y) <= 1e-3
     assert model.fit_status_ == 0
+
+
+@pytest.mark.parametrize("cls", [SVC, NuSVC])
+def test_a_kernel_matrix_stored_for_several_solves_gives_the_same_optimum(cls):
+    X, y = make_classification(1200, 50, n_informative=10, random_state=0)
+    weights = 1.0 * (np.arange(1200) % 9 > 0)
+    model = cls(probability=True).fit(X, y, weights)
+    assert model.fit_report_.memory_bytes > 4 * 1200**2
+    assert true_gap(model, X, y, weights) <= 1e-3

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import sklearn
 import sklearn.svm
 from sklearn import config_context
 from sklearn.datasets import load_iris, make_classification, make_friedman1
@@ -66,6 +67,12 @@ def test_regression_agrees(kernel):
     compare(X + 3, y, {"C": [0.1, 3.0], "gamma": [0.05, 0.3], "epsilon": [0.3, 0.02]}, kernel=kernel)
 
 
+weighs_scores = pytest.mark.skipif(
+    sklearn.__version__.startswith("1.6."), reason="GridSearchCV weights its scores only from scikit-learn 1.7"
+)
+
+
+@weighs_scores
 @pytest.mark.parametrize("data", [classes, values])
 def test_weights_reach_fits_and_scores(data):
     compare(*data(), fit={"sample_weight": WEIGHTS})
@@ -107,6 +114,7 @@ def test_a_class_missing_from_a_training_fold():
     compare(*load_iris(return_X_y=True), search={"cv": KFold(3)})
 
 
+@weighs_scores
 def test_several_scorings():
     scoring = ["roc_auc", "accuracy", "f1"]
     compare(*classes(2), fit={"sample_weight": WEIGHTS}, search={"scoring": scoring, "refit": "roc_auc"})
@@ -140,8 +148,8 @@ def test_sparse_rows(kernel):
 @pytest.mark.parametrize("scoring", [None, "f1_macro", lambda model, X, y: model.score(X[::2], y[::2])])
 @pytest.mark.parametrize(("cache_size", "stored"), [(200, 2), (0.1, 0)])
 def test_a_dear_kernel_is_stored_once_if_it_fits(monkeypatch, cache_size, stored, scoring):
-    calls, kernel_values = [], study.kernel_values
-    monkeypatch.setattr(study, "kernel_values", lambda *arguments: calls.append(1) or kernel_values(*arguments))
+    calls, kernel_block = [], study.kernel_block
+    monkeypatch.setattr(study, "kernel_block", lambda *arguments: calls.append(1) or kernel_block(*arguments))
     X, y = classes()
     X = X @ np.random.default_rng(0).normal(size=(6, 400)) / 20
     compare(X, y, search={"scoring": scoring, "n_jobs": 1}, cache_size=cache_size)

@@ -50,7 +50,9 @@ def _score(held_out: HeldOut, path: Path, batch: dict[int, Solution], results: n
 def _walk(study: Study, path: Path, limit: Limit, threads: Threads, results: np.ndarray) -> None:
     started = time.perf_counter()
     layout = study.layout(path.spec, path.uses, threads.kernel)
-    solver = Continuation(study, layout, study.model._settings(started)._replace(threads=threads.fit), limit)
+    solver = Continuation(
+        study, layout, study.model._settings(started)._replace(threads=threads.fit, solves=len(path.Cs)), limit
+    )
     held_out, batch = HeldOut(study, path.fold, path.spec, layout), {}
     for k, solution in enumerate(solver.follow(path.fold, path.epsilon, path.Cs)):
         results[k, [STATUS, FIT_TIME]] = _status(solution), time.perf_counter() - started

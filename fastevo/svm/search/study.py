@@ -10,7 +10,7 @@ from sklearn.base import clone, is_classifier
 from fastevo.svm.checks import check_labels, check_values
 from fastevo.svm.matrix import KernelMatrix, KernelSpec
 from fastevo.svm.search.scoring import Metric
-from fastevo.svm.tiles import kernel_values
+from fastevo.svm.tiles import kernel_block
 
 _GRAM_SHARE = 0.9  # of `cache_size`; the solver keeps the rest
 _LEAST_GRAM_USES = 2.0  # in fits of all the rows
@@ -73,8 +73,8 @@ class Study:
             return Layout(matrix, rows, rows)
         # With each class's rows together, a pair of classes reads whole cache lines.
         order = rows if self.classes is None else np.argsort(self.targets, kind="stable")
-        gram = kernel_values(KernelMatrix(spec, self.X[order], movable=True), threads).base
-        assert gram is not None  # The padded array needs no copy.
+        ordered = KernelMatrix(spec, self.X[order], movable=True)
+        gram = kernel_block(ordered, ordered.kernel, rows, rows, threads)
         return Layout(KernelMatrix(KernelSpec("precomputed"), gram), order, np.argsort(order), gram.nbytes)
 
     def _pays_to_store(self, matrix: KernelMatrix, uses: float) -> bool:
