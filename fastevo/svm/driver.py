@@ -127,4 +127,5 @@ class Solver:
         if not len(report.trace):
             trace = trace[trace[:, 2] > 0]
             trace[:, 0] -= trace[:1, 0]
+            trace[:, 1] = trace[:, 1].clip(0)
             report.trace = trace.astype(np.float32)
