@@ -56,11 +56,20 @@ class Descent:
         verdict = verdict if np.isfinite(self.hessian).all() else "rough"
         if verdict in ("rough", "beaten"):
             return Outcome(verdict, self.points(self.x), self.value)
+        if verdict == "converged" and (yield from self._is_kink()):
+            verdict = "stalled"
         curvatures, axes = np.linalg.eigh(self.hessian)
         curvatures = np.maximum(curvatures, curvatures[-1] / _WIDEST_CONDITION)
         variances = np.clip(3 * self.prospect / (self.n * curvatures), 1e-24, 1)
         root = self.units[:, None] * axes * np.sqrt(variances)
         return Outcome(verdict, self.points(self.x), self.value, root @ root.T)
+
+    def _is_kink(self) -> Asking[bool]:
+        """Whether the objective rises from here like a cone. BFGS can come to rest on any such edge."""
+        is_free = np.minimum(self.x - self.lower, self.upper - self.x) > _NEAR
+        step = is_free * np.random.default_rng(0).uniform(-_NEAR, _NEAR, self.n)
+        near, far = (yield self.points(self.x + np.outer([1 / 16, 1], step))) - self.value
+        return not abs(near) <= far / 64 + 1e-13 * abs(self.value)
 
     def is_bowl(self, rng: np.random.Generator) -> Asking[bool]:
         """Whether the objective is convex along a few long rays from where the descent stands."""

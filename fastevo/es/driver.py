@@ -105,11 +105,13 @@ def _stretches(search: Search, objective: Objective, resources: ExitStack, deadl
     """A step of many generations in the compiled loop, wherever that can be had."""
     compiled = objective.compiled()
     advance = (compiled or objective.interpreted()).advance
-    evaluate = None if compiled else objective.evaluator(resources, deadline)
+    evaluate: Evaluator | None = None
 
     def step() -> int:
-        if evaluate and (search.holds_blas or deadline < math.inf):
+        nonlocal evaluate
+        if not compiled and (search.holds_blas or deadline < math.inf):
             # A Python objective keeps BLAS's threads, and the clock is read after each of its calls.
+            evaluate = evaluate or objective.evaluator(resources, deadline)
             return python_generation(search, evaluate, None)
         stretch = on_one_thread(advance) if search.holds_blas else advance
         return stretch(search.run, search.space, search.ledger)

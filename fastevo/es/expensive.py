@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, cast
 
 import numpy as np
+from scipy.optimize import OptimizeResult
 
 from fastevo.es.descent import Asking, Descent, Outcome
 from fastevo.es.driver import Tactic
@@ -40,7 +41,7 @@ class Schedule:
     began: int = 0  # evaluations before the current run
     is_local: bool = False
     best_is_local: bool = True  # whether a local run was the first to reach the best value
-    is_bowl: bool = False  # whether the objective looks convex from where the first descent ended
+    is_bowl: bool = False  # whether the objective looks convex from where the first descent converged
     unpolished: int = 0  # the number of a best evaluation that no run has converged on
 
 
@@ -114,7 +115,7 @@ class Expensive(Tactic):
         outcome = yield from descent.run(self.search.run.rival)
         if self.schedule.descents > 1 or not math.isfinite(outcome.value):
             return outcome
-        if outcome.covariance is not None:
+        if outcome.verdict == "converged":
             self.schedule.is_bowl = yield from descent.is_bowl(np.random.default_rng(self.search.settings.seed))
         if self.schedule.is_bowl or outcome.verdict == "stalled":
             return outcome
@@ -172,7 +173,7 @@ class Expensive(Tactic):
         pays = schedule.best_is_local and schedule.rough_descents <= schedule.descents / 2
         share = _LOCAL_SHARE if pays else _TOKEN_SHARE
         if not schedule.wide_runs:
-            if schedule.is_bowl and search.restarts.limit == 0 and search.run.stop & CONVERGED:
+            if schedule.is_bowl and search.restarts.limit == 0:
                 return False
             self._follow(ledger.best_point if ledger.best_evaluation else search.space.start, 1.0, rng)
             schedule.is_local, schedule.wide_runs = False, 1
@@ -204,6 +205,12 @@ class Expensive(Tactic):
         near = space.start[model.searched] + space.initial_stds * rng.standard_normal(space.n)
         near = self._widened(np.clip(near, model.lower, model.upper)[None])[0]
         return space.scattered(near, rng)
+
+    def result(self, interruption: str | None) -> OptimizeResult:
+        search, run, best = self.search, self.search.run, self.search.ledger.best_value
+        # A wide run may converge on the very value that a stalled run had found.
+        agrees = run.stop & CONVERGED and run.best - best <= 1e-10 * (run.first_median - best) < math.inf
+        return search.result_for([interruption] * bool(interruption) + search.stop_reasons(), bool(agrees))
 
     def state(self) -> dict[str, Any]:
         descent = self._descent and {"origin": self._origin, "values": np.array(self._values), "sum": self._checksum}

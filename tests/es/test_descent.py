@@ -56,6 +56,10 @@ def test_it_gives_up_quickly_on_rough_functions(fun):
     assert outcome.verdict == "rough" and len(seen) < 80
 
 
+def test_rest_on_a_kink_is_not_called_convergence():
+    assert descend(lambda x: abs(x[0] - 0.3) + x[0] ** 2, [2.0])[0].verdict != "converged"
+
+
 def test_it_gives_up_once_it_cannot_beat_its_rival():
     alone, beaten = (descend(rosen, np.zeros(4), rival=rival) for rival in (np.inf, -100))
     assert (alone[0].verdict, beaten[0].verdict) == ("converged", "beaten") and len(beaten[1]) < len(alone[1])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.optimize import LinearConstraint, rosen
+from scipy.optimize import LinearConstraint, linprog, rosen
 
 from fastevo import minimize
 
@@ -20,7 +20,7 @@ def rastrigin(x):
 PROBLEMS = {
     "ellipsoid": (ellipsoid, {"x0": np.zeros(4)}),
     "rosenbrock": (rosen, BOX),
-    "kinks": (lambda x: abs(ROTATION @ x - 1).sum(), BOX),
+    "cone": (lambda x: np.sqrt(ellipsoid(x)), BOX),
     "on a bound": (ellipsoid, {"bounds": [(-3, 1), (None, 5), (2, None), (0, 3)], "x0": [1, 0, 3, 0]}),
     "fixed variable": (ellipsoid, {"bounds": [(-3, 4), (1, 1), (-3, 4), (-3, 4)]}),
     "mixed integers": (lambda x: np.sum((ROTATION @ x - 1.2) ** 2), BOX | {"integrality": [1, 0, 1, 0]}),
@@ -43,6 +43,17 @@ def test_it_reaches_the_same_minimum_in_half_the_evaluations(name):
     lower, upper = np.array(options.get("bounds", [(None, None)]), float).T
     assert not ((seen < lower) | (seen > upper)).any()
     assert not (np.array(seen) * options.get("integrality", 0) % 1).any()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_it_does_not_come_to_rest_on_an_edge(seed):
+    rng = np.random.default_rng(seed)
+    matrix, data = rng.normal(size=(8, 6)) * np.logspace(0, 2, 8)[:, None], 10 * rng.normal(size=8)
+    # The least sum of absolute residuals is a linear program.
+    sides = np.block([[matrix, -np.eye(8)], [-matrix, -np.eye(8)]])
+    least = linprog(np.arange(14) >= 6, sides, np.r_[data, -data], bounds=(None, None)).fun
+    result = minimize(lambda x: abs(matrix @ x - data).sum(), np.zeros(6), 1.0, expensive=True, rng=seed)
+    assert result.fun == pytest.approx(least, abs=1e-4)
 
 
 def test_a_rugged_function_is_not_left_in_the_nearest_dent():
