@@ -157,14 +157,10 @@ class KernelMachine(BaseEstimator):
         self.intercept_ = self._sign * solution.intercepts + 0.0
         steps = solution.outcomes["steps"]
         self.n_iter_ = np.minimum(steps, 2**31 - 1).astype(np.int32) if len(solution.counts) > 1 else int(steps[0])
-        self.fit_status_, self.kkt_gap_ = (
-            int(solution.outcomes["status"].any()),
-            float(solution.outcomes["gap"].max()),
-        )
-        report.bounded_support, report.free_support = (
-            solution.bounded,
-            len(solution.support) - solution.bounded,
-        )
+        self.fit_status_ = int(solution.outcomes["status"].any())
+        self.kkt_gap_ = float(solution.outcomes["gap"].max())
+        report.bounded_support = solution.bounded
+        report.free_support = len(solution.support) - solution.bounded
         self.fit_report_ = report
 
     @property
@@ -250,10 +246,8 @@ class KernelMachine(BaseEstimator):
         for name, values in fitted["outcomes"].items():
             outcomes[name] = values
         stored: Any = self.dual_coef_
-        coefficients, intercepts = (
-            self._sign * (stored.toarray() if sp.issparse(stored) else stored),
-            self._sign * self.intercept_,
-        )
+        coefficients = self._sign * (stored.toarray() if sp.issparse(stored) else stored)
+        intercepts = self._sign * self.intercept_
         bounded = self.fit_report_.bounded_support
         solution = Solution(self.support_, self.n_support_, coefficients, intercepts, outcomes, bounded)
         return Predictor(KernelSpec(**fitted["kernel"]), self.support_vectors_, solution, fitted["tol"], self._movable)

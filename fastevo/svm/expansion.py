@@ -100,10 +100,8 @@ class KernelExpansion(_Expansion):
     def __init__(self, spec: KernelSpec, vectors: Any, solution: Solution, tol: float) -> None:
         super().__init__(solution)
         self._matrix, self._tol, self._sources = KernelMatrix(spec, vectors), tol, np.arange(self._n_support)
-        self._flat_weights, self._ends = (
-            np.array(self._coefficients, order="C").reshape(-1),
-            self._counts.cumsum(dtype=np.int64),
-        )
+        self._flat_weights = np.array(self._coefficients, order="C").reshape(-1)
+        self._ends = self._counts.cumsum(dtype=np.int64)
 
     def cost_of_a_row(self, X: Any) -> tuple[float, int]:
         """The seconds that threads could share, and the input values held."""

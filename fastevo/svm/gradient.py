@@ -97,11 +97,9 @@ def update_gradient(
         change, row = detail.alpha - saved[k], variables.rows[moved[k]]
         if change != 0:
             size = abs(change) * desk.sensitivity[row]
-            total, squares, plain_squares = (
-                total + size,
-                squares + size * size,
-                plain_squares + change * change,
-            )
+            total += size
+            squares += size * size
+            plain_squares += change * change
             source = desk.slots[detail.place] if ledger.caching else row
             if count and sources[count - 1] == source:
                 count -= 1
@@ -111,10 +109,8 @@ def update_gradient(
     if count:
         kind, columns = jobs.CACHED_PRODUCT, ledger.cache_columns
         if not ledger.caching:
-            kind, columns = (
-                jobs.PROJECTION if ledger.linear else jobs.PRODUCT,
-                _list_rows(variables, stale, targets),
-            )
+            kind = jobs.PROJECTION if ledger.linear else jobs.PRODUCT
+            columns = _list_rows(variables, stale, targets)
         if kind == jobs.PROJECTION:
             direction = board.directions[ledger.leader]
             for feature in range(len(direction)):

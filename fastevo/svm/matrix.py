@@ -172,10 +172,8 @@ class KernelMatrix:
         memory = aligned_empty((panel_rows + 2 + TILE) * row + n_sources * n_dense)
         edges = [k * row for k in (0, panel_rows + 1, panel_rows + 2, panel_rows + 2 + TILE)]
         panel, offsets, tile = (memory[edges[k] : edges[k + 1]] for k in range(3))
-        starts, places = (
-            np.empty(2 * SQUARE, np.int64),
-            np.zeros(self.n_features * (self.storage == SPARSE), np.uint32),
-        )
+        starts = np.empty(2 * SQUARE, np.int64)
+        places = np.zeros(self.n_features * (self.storage == SPARSE), np.uint32)
 
         def seen_as(dtype: type) -> Scratch:
             sources: np.ndarray = memory[edges[3] :].view(dtype)[: n_sources * n_dense].reshape(n_sources, n_dense)

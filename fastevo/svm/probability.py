@@ -49,12 +49,10 @@ def fit_sigmoid(values: np.ndarray, positives: int) -> tuple[float, float]:
             break
         trial = _log_loss(values, positives, slope + step * slope_change, offset + step * offset_change)
         if trial[0] < loss + 1e-4 * step * descent:
-            slope, offset, state, step = (
-                slope + step * slope_change,
-                offset + step * offset_change,
-                trial,
-                1.0,
-            )
+            slope += step * slope_change
+            offset += step * offset_change
+            state = trial
+            step = 1.0
         else:
             step /= 2
     return (slope, offset) if slope <= 0 else (0.0, prior)

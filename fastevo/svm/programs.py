@@ -87,11 +87,9 @@ def pose(programs: Programs, index: int, variables: Variables) -> int:
             variable, position = _variable(sides, side, k), sides[side, START] + k
             detail, bound = variables.details[variable], programs.bounds[position]
             size = min(max(sign * guess[k] * stretch, 0.0), bound)
-            detail.alpha, detail.low, detail.high = (
-                sign * size,
-                -bound if side else 0.0,
-                0.0 if side else bound,
-            )
+            detail.alpha = sign * size
+            detail.low = -bound if side else 0.0
+            detail.high = 0.0 if side else bound
             detail.linear, detail.drift_when_exact = programs.targets[position] + sign * programs.margin, 0.0
             variables.gradient[variable], variables.rows[variable] = detail.linear, programs.rows[position]
             total += size

@@ -96,10 +96,8 @@ def run_round(bench: Bench, desk: Desk, active: np.ndarray, goal: float) -> bool
     free = extents[0].free + (extents[1].free if ledger.groups == 2 else 0)
     size = ledger.block_size = _choose(desk, active, free)
     # Newton's turn comes when SMO has had many steps for each free variable, and has taken longer than it will.
-    creep_seconds, newton_seconds = (
-        ledger.creep * (4e-8 + 1.5e-10 * size),
-        free * free * free * 1e-10 + size * size * ledger.seconds_a_value,
-    )
+    creep_seconds = ledger.creep * (4e-8 + 1.5e-10 * size)
+    newton_seconds = free * free * free * 1e-10 + size * size * ledger.seconds_a_value
     newton = free <= MAX_FREE and ledger.creep > 6 * free + 200 and creep_seconds > newton_seconds
     chosen, members = desk.chosen[:size], desk.members[:size]
     charge(ledger, SELECTION)
