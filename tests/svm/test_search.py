@@ -17,7 +17,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_validate
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastevo.svm import SVC, SVCCV, SVRCV
+from fastevo.svm import SVC, SVCCV, SVR, SVRCV
 from fastevo.svm.search import study
 
 GRID = {"C": [10.0, 0.1, 1.0, 300.0], "gamma": [0.02, 0.4]}
@@ -180,6 +180,30 @@ def test_a_count_takes_values_from_the_data():
     np.testing.assert_allclose(small["param_gamma"], large["param_gamma"] * 1024**2)
 
 
+def test_a_grid_of_lists_takes_nothing_from_a_small_target():
+    X, y = values()
+    search = SVRCV(Cs=[0.01], gammas=[0.1]).fit(X, y / 100)
+    assert search.best_estimator_.get_params() == SVR(C=0.01, gamma=0.1).get_params()
+
+
+def test_scorings_that_do_not_suit_the_target():
+    with pytest.raises(ValueError, match="for classes"):
+        SVRCV(scoring="roc_auc").fit(*values())
+    X, y = classes(2)
+    with pytest.raises(ValueError, match="score by 'roc_auc'"):
+        SVCCV(scoring="average_precision").fit(X, np.where(y, "yes", "no"))
+    compare(X, y > 0, search={"scoring": "f1"})
+
+
+def test_rows_without_weight_do_not_count_towards_scale():
+    (X, y), weights = values(), np.arange(150) >= 10
+    X[:10] *= 100
+    train, test = np.arange(100), np.arange(100, 150)
+    search = SVRCV(gammas=["scale"], cv=[(train, test)], tol=1e-6).fit(X, y, weights)
+    expected = sklearn.svm.SVR(tol=1e-6).fit(X[10:100], y[10:100]).score(X[test], y[test])
+    assert search.best_score_ == pytest.approx(expected, abs=1e-4)
+
+
 def test_data_frames():
     X, y = classes()
     frame = pd.DataFrame(X, columns=list("abcdef"), index=np.arange(150)[::-1])
@@ -228,6 +252,9 @@ def test_without_refit_no_old_model_stays():
         ({"max_time": -1}, "max_time"),
         ({"halving": "no"}, "halving"),
         ({"scoring": "best"}, "scoring"),
+        ({"scoring": "neg_log_loss"}, "probability=True"),
+        ({"scoring": ["accuracy", "roc_auc_ovr"], "refit": "accuracy"}, "'roc_auc_ovr' needs probabilities"),
+        ({"scoring": "recall"}, "0, 1, 2: score by 'recall_macro'"),
         ({"scoring": []}, "list of names"),
         ({"scoring": ["f1_macro", "accuracy"]}, "refit"),
         ({"scoring": lambda model, X, y: {"a": 1}}, "one number"),

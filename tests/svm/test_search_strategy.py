@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_breast_cancer, make_friedman1, make_moons
+from sklearn.datasets import load_breast_cancer, load_diabetes, make_friedman1, make_moons
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
@@ -40,6 +40,17 @@ def test_units_do_not_matter():
     assert plain.best_score_ > cross_val_score(SVR(), X, y).mean() + 0.1
 
 
+@pytest.mark.parametrize("grid", [{"n_candidates": 16}, {"Cs": 5, "gammas": 3}, {"epsilons": 2}, {"gammas": 2}])
+@pytest.mark.parametrize("unit", [1e-9, 1e-4, 1e9])
+@pytest.mark.filterwarnings("error")
+def test_the_targets_unit_does_not_matter(grid, unit):
+    X, y = load_diabetes(return_X_y=True)
+    plain, scaled = SVRCV(**grid).fit(X, y), SVRCV(**grid).fit(X, y * unit)
+    assert scaled.best_score_ == pytest.approx(plain.best_score_, abs=2e-3)
+    assert scaled.score(X, y * unit) == pytest.approx(plain.score(X, y), abs=0.01)
+    assert plain.best_score_ > 0.3
+
+
 def test_repeatable_whatever_the_threads():
     before = np.random.get_state()[1].copy()
     first, again, other = (
@@ -65,8 +76,11 @@ def test_other_kernels(kernel, names):
     assert search.best_score_ > 0.95
 
 
-def test_constant_data():
-    assert SVRCV(n_candidates=16).fit(np.ones((20, 2)), np.ones(20)).predict([[1, 1]]).tolist() == [1]
+@pytest.mark.parametrize("value", [1.0, 0.1])  # The second one's deviation rounds to more than zero.
+def test_constant_data(value):
+    search = SVRCV(n_candidates=16).fit(np.ones((20, 2)), np.full(20, value))
+    assert search.predict([[1, 1]]) == pytest.approx([value])
+    assert search.best_estimator_.tol == search.tol
 
 
 def test_halving_ends_on_all_rows_and_chooses_among_those():

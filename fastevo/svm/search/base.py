@@ -26,11 +26,11 @@ from fastevo.svm.checks import (
     count_rows,
 )
 from fastevo.svm.search.continuation import Limit
-from fastevo.svm.search.ranges import ranges
+from fastevo.svm.search.ranges import ranges, target_spread
 from fastevo.svm.search.results import check_fits, tabulate
 from fastevo.svm.search.schedule import Schedule
-from fastevo.svm.search.scoring import metric, scorings
-from fastevo.svm.search.strategy import Budget, candidate_at, evolve, grid
+from fastevo.svm.search.scoring import check_classes, metric, scorings
+from fastevo.svm.search.strategy import Budget, candidate_at, evolve, follows_data, grid
 from fastevo.svm.search.study import Fold, Study
 
 FORMAT = 1  # of pickled searches
@@ -103,7 +103,7 @@ class Search(BaseEstimator):
             self.classes_ = study.classes
         if self.refit:
             started = time.perf_counter()
-            self.best_estimator_ = self._model(**self.best_params_).fit(X, study.y, sample_weight)
+            self.best_estimator_ = self._model(**self.best_params_, tol=study.model.tol).fit(X, study.y, sample_weight)
             self.refit_time_, self.n_iter_ = time.perf_counter() - started, self.best_estimator_.n_iter_
 
     def _check_parameters(self) -> None:
@@ -153,7 +153,12 @@ class Search(BaseEstimator):
         metrics = {
             name: metric(model, each, sample_weight is not None) for name, each in scorings(self.scoring).items()
         }
-        return Study(model, X if sp.issparse(X) else np.ascontiguousarray(X), y, weights, metrics)
+        study = Study(model, X if sp.issparse(X) else np.ascontiguousarray(X), y, weights, metrics)
+        if study.classes is not None:
+            check_classes(self.scoring, study.classes.tolist())
+        elif follows_data(self._given_axes()):
+            model.tol *= target_spread(study)  # Else it swallows a small y whole, and is below a large one's rounding.
+        return study
 
     def _folds(self, study: Study, X: Any, groups: Any) -> list[Fold]:
         rows, folds = np.arange(len(study.y)), []

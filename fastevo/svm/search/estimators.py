@@ -120,7 +120,10 @@ class SVRCV(RegressorMixin, Search):
     Parameters
     ----------
     Cs, gammas, epsilons : list or int, optional
-        The grid. A parameter without values keeps `SVR`'s default; with none at all, CMA-ES searches all three.
+        The grid; with none of them, CMA-ES searches all three. A parameter without values keeps `SVR`'s default,
+        but beside a count, C and epsilon take one value from the data.
+    tol : float, default=1e-3
+        Unless the grid is all lists, it is in units of the standard deviation of y.
 
     The other parameters and the attributes are as in `SVCCV`. Folds are not stratified, and the default score is R².
 

@@ -53,13 +53,19 @@ def _products(study: Study, rows: np.ndarray) -> np.ndarray:
     return np.nan_to_num(products.toarray() if sp.issparse(products) else products, posinf=0, neginf=0)
 
 
+def target_spread(study: Study) -> float:
+    """The unit of a regression's C, epsilon and tol. It is 1 for classes, and for a constant."""
+    targets = study.targets[study.weights > 0]
+    return (float(targets.std()) or 1.0) if study.classes is None and np.ptp(targets) else 1.0
+
+
 def ranges(study: Study) -> dict[str, Range]:
     """The range of each parameter that the model depends on, from C, gamma and epsilon, in that order."""
     rows, kernel = np.flatnonzero(study.weights), study.model.kernel
     products = _products(study, rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)])
     norms = products.diagonal()
     distances = norms[:, None] + norms - 2 * products
-    spread = 1.0 if study.classes is not None else float(study.targets[rows].std()) or 1.0
+    spread = target_spread(study)
     C, unit = _C["values" if study.classes is None else "classes"], spread / study.weights[rows].mean()
     if kernel in ("linear", "precomputed"):
         found = {"C": _LINEAR_C.times(unit / _typical(distances))}

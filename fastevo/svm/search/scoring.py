@@ -29,10 +29,30 @@ def metric(model: Any, scoring: Any, has_weights: bool) -> Metric:
     if scoring is None or scoring == ("accuracy" if is_classifier(model) else "r2"):
         return Metric(None, has_weights)
     scorer = check_scoring(model, scoring)
+    if not any(hasattr(model, name) for name in np.atleast_1d(getattr(scorer, "_response_method", "predict"))):
+        if not is_classifier(model):
+            raise ValueError(f"The scoring {scoring!r} is for classes. Choose one for regression, such as 'r2'.")
+        raise ValueError(f"The scoring {scoring!r} needs probabilities: set probability=True, or --probability.")
     weighted = "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
     if has_weights and not weighted:
         warnings.warn(f"The scoring {scorer} does not support sample_weight, so scores are unweighted.", stacklevel=2)
     return Metric(scorer, has_weights and weighted)
+
+
+def check_classes(scoring: Any, classes: list[Any]) -> None:
+    """Refuse a scoring that takes the label 1 for the positive one of two classes, if these are not such."""
+    for name in scorings(scoring).values():
+        if name in ("f1", "precision", "recall", "jaccard") and (len(classes) > 2 or 1 not in classes):
+            other = f"{name}_macro"
+        elif name == "average_precision" and len(classes) == 2 and 1 not in classes:
+            other = "roc_auc"
+        else:
+            continue
+        labels = ", ".join(map(repr, classes[:4])) + ", ..." * (len(classes) > 4)
+        raise ValueError(
+            f"The scoring {name!r} needs two classes, of which the positive one is labelled 1. "
+            f"The labels are {labels}: score by {other!r}, or relabel them."
+        )
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:

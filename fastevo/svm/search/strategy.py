@@ -30,8 +30,17 @@ class Budget(NamedTuple):
     seed: int
 
 
+def _is_count(given: Any) -> bool:
+    return isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0
+
+
+def follows_data(axes: dict[str, Any]) -> bool:
+    """Whether the data set a range: without a grid, or in a grid with a count."""
+    return not axes or any(map(_is_count, axes.values()))
+
+
 def _axis(study: Study, name: str, given: Any) -> list[Any]:
-    if isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0:
+    if _is_count(given):
         if name not in (known := ranges(study)):
             raise ValueError(f"{name}s={given} asks for a range, but this kernel has no {name}.")
         return known[name].values(int(given))
@@ -45,6 +54,8 @@ def _axis(study: Study, name: str, given: Any) -> list[Any]:
 
 def grid(study: Study, axes: dict[str, Any]) -> list[Candidate]:
     """The candidates in `GridSearchCV`'s order. An axis is a list of values, or their count."""
+    if study.classes is None and follows_data(axes):
+        axes = {"C": 1, "epsilon": 1} | axes  # one value each, since SVR's defaults suit only a y of about unit size
     return list(ParameterGrid({name: _axis(study, name, given) for name, given in axes.items()}))
 
 
