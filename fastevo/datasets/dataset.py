@@ -40,7 +40,7 @@ class Dataset(NamedTuple):
     notes : tuple of str
         What the reader did that a report should say.
     encoder : transformer, optional
-        For a table with text columns: makes `X` from its feature columns, in the file's order.
+        For a table: makes `X` from a data frame's columns by name, or from an array of them in the file's order.
     """
 
     X: Any

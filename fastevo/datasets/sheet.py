@@ -73,10 +73,12 @@ class Sheet:
         self._database = duckdb.connect(config={"autoinstall_known_extensions": False})
         self._database.execute("SET enable_progress_bar = false")
         source = {"path": glob.escape(str(path.resolve()))}
+        is_parquet = path.suffix.lower() == ".parquet"
         try:
-            is_parquet = path.suffix.lower() == ".parquet"
             self.names = self._load_parquet(source) if is_parquet else self._load_text(source, target)
         except duckdb.Error as error:
+            if "Invalid unicode" in str(error) and not is_parquet:  # DuckDB's own message quotes the raw bytes.
+                raise ValueError(f"{path} is not text in UTF-8. Save it as CSV UTF-8.") from error
             cause = re.split(r"\n\s*(?:Possible|The search space|LINE \d)", str(error))[0]
             raise ValueError(f"{path} cannot be read as a table: {cause[:400]}") from error
         blank = " AND ".join(

@@ -119,15 +119,17 @@ def _is_wide(categories: dict[int, list[str]]) -> bool:
     return sum(map(len, categories.values())) > _DENSE_CATEGORIES
 
 
-def _encoder(columns: list[np.ndarray], categories: dict[int, list[str]]) -> Any:
-    """`_encode` in scikit-learn's terms, for a saved model."""
+def _encoder(columns: list[np.ndarray], names: list[str], categories: dict[int, list[str]]) -> Any:
+    """`_encode` in scikit-learn's terms, for a saved model. It takes a data frame's columns by name."""
     # A data frame may hold a column of postcodes as integers.
-    as_text = FunctionTransformer(np.asarray, kw_args={"dtype": str})
+    as_numbers, as_text = (FunctionTransformer(np.asarray, kw_args={"dtype": kind}) for kind in (float, str))
     one_hot = make_pipeline(as_text, OneHotEncoder(categories=list(categories.values()), handle_unknown="ignore"))
     numeric = [k for k in range(len(columns)) if k not in categories]
-    parts = [("numbers", "passthrough", numeric), ("categories", one_hot, list(categories))]
+    parts = [("numbers", as_numbers, numeric), ("categories", one_hot, list(categories))]
     first_row = np.array([[column[0] for column in columns]], dtype=object)
-    return ColumnTransformer(parts, sparse_threshold=float(_is_wide(categories))).fit(first_row)
+    encoder = ColumnTransformer(parts, sparse_threshold=float(_is_wide(categories))).fit(first_row)
+    encoder.feature_names_in_ = np.array(names, dtype=object)  # as a fit to a data frame would, without pandas
+    return encoder
 
 
 def _pop_target(columns: list[np.ndarray], options: Columns) -> np.ndarray | None:
@@ -153,7 +155,7 @@ def _dataset(columns: list[np.ndarray], names: list[str], categories: dict[int, 
     features = [name for k, name in enumerate(names) if k not in categories]
     features += [f"{names[k]}={category}" for k, known in categories.items() for category in known]
     notes = (f"Column {names[k]!r} is one-hot encoded as {len(known)} features." for k, known in categories.items())
-    encoder = _encoder(columns, categories) if categories else None
+    encoder = _encoder(columns, names, categories)
     return Dataset(_encode(columns, categories), y, features=tuple(features), notes=tuple(notes), encoder=encoder)
 
 

@@ -1,4 +1,6 @@
 import gzip
+import io
+import zipfile
 
 import numpy as np
 import pytest
@@ -72,7 +74,6 @@ FAULTS = {
     "no header": ("1,2,sort\n3,4,kind\n5,6,sort\n", "data above the row"),
     "header only": ("mass,kind\n", "no rows"),
     "empty": ("", "empty"),
-    "not UTF-8": (CLEAN.replace("red", "röd").encode("latin-1"), "(?i)utf-8|unicode"),
 }
 
 
@@ -80,6 +81,28 @@ FAULTS = {
 def test_a_fault_is_named_with_its_place(read, text, message):
     with pytest.raises(ValueError, match=message):
         read(text)
+
+
+def workbook():
+    with zipfile.ZipFile(stored := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(zipfile.ZipInfo("xl/worksheets/sheet1.xml"), CLEAN * 9, zipfile.ZIP_DEFLATED)
+    return stored.getvalue()
+
+
+NOT_UTF_8 = {
+    "cp1252.csv": CLEAN.replace("red", "röd").encode("cp1252"),
+    "header.csv": CLEAN.replace("mass", "Größe").encode("cp1252"),
+    "late.csv": (CLEAN + "1,2,red,plum\n" * 30_000 + "1,2,röd,plum\n").encode("cp1252"),
+    "utf-16.txt": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "book.xlsx": workbook(),
+}
+
+
+@pytest.mark.parametrize("name", NOT_UTF_8)
+def test_what_is_not_utf_8_gets_one_clean_line(read, tmp_path, name):
+    with pytest.raises(ValueError, match="UTF-8") as caught:
+        read(NOT_UTF_8[name], name=name)
+    assert str(caught.value) == f"{tmp_path / name} is not text in UTF-8. Save it as CSV UTF-8."
 
 
 def test_options_settle_what_the_file_does_not(read):
