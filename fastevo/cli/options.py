@@ -6,6 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fastevo.cli.output import check_names
+
 if TYPE_CHECKING:
     from fastevo.datasets import Dataset
 
@@ -96,6 +98,8 @@ def load_data(arguments: argparse.Namespace, *, stratify: bool = True) -> "Datas
     unlabelled = arguments.estimator == "OneClassSVM"
     columns = Columns(arguments.target, arguments.ignore, arguments.categorical, arguments.decimal, unlabelled)
     data = load(arguments.data, arguments.test, columns)
+    if arguments.save:
+        check_names(data)
     return hold_out(data, arguments.holdout, stratify, arguments.seed) if arguments.holdout else data
 
 

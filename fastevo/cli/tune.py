@@ -1,18 +1,33 @@
 """Search an SVM's C and gamma under cross-validation.
 
-Given --Cs, --gammas or --epsilons, it tries that grid. Otherwise CMA-ES searches a range set by the data.
+Given values or counts for C, gamma or epsilon, it tries that grid. Otherwise CMA-ES searches a range set by the data.
 """
 
 import argparse
 import sys
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from fastevo.cli.options import add_data_options, add_estimator_options, configure, gamma, load_data, positive
 from fastevo.cli.output import add_output_options, check_outputs, print_json, save_model
 
-_AXES = {"Cs": float, "gammas": gamma, "epsilons": float}
+if TYPE_CHECKING:
+    from fastevo.datasets import Dataset
+
+_AXES: dict[str, Callable[[str], Any]] = {"Cs": float, "gammas": gamma, "epsilons": float}
 _LEADERS = 5  # candidates to print
+
+
+class _Axis(argparse.Action):
+    """As in Python, a whole number alone is a count."""
+
+    def __call__(self, parser: Any, namespace: Any, texts: Any, option_string: Any = None) -> None:
+        try:
+            is_count = len(texts) == 1 and texts[0].isdecimal()
+            setattr(namespace, self.dest, int(texts[0]) if is_count else list(map(_AXES[self.dest], texts)))
+        except ValueError as error:
+            raise argparse.ArgumentError(self, str(error)) from error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_estimator_options(parser, ("SVC", "SVR"), leave_out=("C", "gamma", "epsilon", "nu", "max_time"))
     group = parser.add_argument_group("search")
     for name, kind in _AXES.items():
-        group.add_argument(f"--{name}", type=kind, nargs="+", metavar="VALUE", help=f"the grid's values of {name[:-1]}")
+        axis, single = group.add_mutually_exclusive_group(), name[:-1]
+        meaning = f"the grid's values of {single}; a whole number alone is how many to take from the data's range"
+        axis.add_argument(f"--{name}", action=_Axis, nargs="+", metavar="VALUE", help=meaning)
+        flags = ("-C", "--C") if single == "C" else (f"--{single}",)
+        axis.add_argument(*flags, dest=name, type=kind, nargs=1, metavar="VALUE", help=f"the grid's only {single}")
     group.add_argument("--candidates", type=int, metavar="COUNT", help="to try without a grid (default 40)")
     group.add_argument("--max-time", type=positive, metavar="SECONDS", help="end the search after this long")
     group.add_argument("--folds", type=int, default=5, metavar="COUNT", help="of shuffled rows (default 5)")
@@ -34,7 +53,7 @@ def _search(arguments: argparse.Namespace) -> Any:
 
     from fastevo.svm import SVCCV, SVRCV
 
-    if arguments.candidates is not None and any(getattr(arguments, name) for name in _AXES):
+    if arguments.candidates is not None and any(getattr(arguments, name) is not None for name in _AXES):
         raise ValueError("--candidates is for a search without a grid: leave out one or the other.")
     if arguments.folds < 2:
         raise ValueError(f"--folds must be at least 2, not {arguments.folds}.")
@@ -50,6 +69,21 @@ def _search(arguments: argparse.Namespace) -> Any:
     if arguments.candidates is not None or arguments.max_time:
         search.set_params(n_candidates=arguments.candidates)
     return configure(search, arguments)
+
+
+def _checked(search: Any, arguments: argparse.Namespace) -> tuple["Dataset", list[str]]:
+    """The data, and advice on them. That is printed at once, since it may save a long search."""
+    from fastevo.profiling.advice import about_data
+    from fastevo.profiling.checks import check_data
+
+    data = load_data(arguments, stratify=arguments.estimator == "SVC")
+    if data.y is None:
+        raise ValueError(f"{arguments.data} gives nothing to predict: name a table's column with --target.")
+    data = check_data(search, data)
+    advice = about_data(search, data, arguments.standardize)
+    for piece in advice:
+        print(f"fastevo tune: advice: {piece}", file=sys.stderr)
+    return data, advice
 
 
 def _report(search: Any, seconds: float) -> dict[str, Any]:
@@ -92,13 +126,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     search = _search(arguments)
     check_outputs(arguments)
-    data = load_data(arguments, stratify=arguments.estimator == "SVC")
-    if data.y is None:
-        raise ValueError(f"{arguments.data} gives nothing to predict: name a table's column with --target.")
+    data, advice = _checked(search, arguments)
     scalers = [standardizer(data.X)] * arguments.standardize
     started = time.perf_counter()
     pipeline = make_pipeline(*scalers, search).fit(data.X, data.y)
-    report = dict(zip(("rows", "features"), data.X.shape, strict=True), notes=data.notes)
+    report = dict(zip(("rows", "features"), data.X.shape, strict=True), notes=data.notes, advice=advice)
     report |= _report(search, time.perf_counter() - started)
     if arguments.save:
         save_model(

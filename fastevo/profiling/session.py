@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from tqdm import tqdm
 
 from fastevo.datasets.dataset import Dataset, stratified_order
 from fastevo.profiling import advice, forecast, peers
+from fastevo.profiling.checks import check_data
 from fastevo.profiling.fits import score, standardizer, warm_up
 from fastevo.profiling.result import Profile
 from fastevo.svm.base import KernelMachine
@@ -59,7 +59,7 @@ def profile(
     (178, 'The features are on very different scales')
     """
     _check_options(estimator, budget=budget, compare=compare)
-    data = _checked(estimator, X if isinstance(X, Dataset) else Dataset(X, y, *(test or ())))
+    data = check_data(estimator, X if isinstance(X, Dataset) else Dataset(X, y, *(test or ())))
     metric = "accuracy" if is_classifier(estimator) else "R2" if is_regressor(estimator) else "inliers"
     name = " ".join(repr(clone(estimator).set_params(verbose=False)).split())
     result = Profile(name, metric, data.X.shape[0], data.X.shape[1], notes=list(data.notes))
@@ -91,37 +91,6 @@ def _check_options(estimator: Any, **limits: float | None) -> None:
     for name, seconds in limits.items():
         if seconds is not None and (isinstance(seconds, bool) or not 0 < seconds < math.inf):
             raise ValueError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
-
-
-def _checked_rows(estimator: Any, X: Any, y: Any, name: str) -> tuple[Any, Any]:
-    X = check_array(X, accept_sparse="csr", dtype=np.float64, input_name=f"X of the {name} rows")
-    if not (is_classifier(estimator) or is_regressor(estimator)):
-        return X, None
-    if y is None:
-        raise ValueError(f"The {name} rows have no target y, which {type(estimator).__name__} needs.")
-    y = column_or_1d(y)
-    check_consistent_length(X, y)
-    if is_regressor(estimator) and y.dtype.kind in "US":
-        raise ValueError(f"The target holds text, such as {str(y[0])!r}, so it needs --estimator SVC.")
-    if is_classifier(estimator) and y.dtype.kind == "f" and (fractions := y[y % 1 > 0]).size:
-        raise ValueError(
-            f"The target looks like regression: it has values such as {fractions[0]:g}. Use --estimator SVR."
-        )
-    return X, y
-
-
-def _checked(estimator: Any, data: Dataset) -> Dataset:
-    """Refuse now what would otherwise fail after a long fit."""
-    X, y = _checked_rows(estimator, data.X, data.y, "training")
-    if data.X_test is None:
-        return data._replace(X=X, y=y)
-    X_test, y_test = _checked_rows(estimator, data.X_test, data.y_test, "test")
-    if X_test.shape[1] != X.shape[1]:
-        raise ValueError(f"The test rows have {X_test.shape[1]} features, and the others {X.shape[1]}.")
-    if is_classifier(estimator) and not set(y_test.tolist()) & set(y.tolist()):
-        raise ValueError(f"The test rows' labels, such as {y_test[0]}, are none of the training rows'.")
-    X_test = X_test.toarray() if isinstance(X, np.ndarray) and not isinstance(X_test, np.ndarray) else X_test
-    return data._replace(X=X, y=y, X_test=X_test, y_test=y_test)
 
 
 class _Session:

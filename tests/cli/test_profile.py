@@ -1,9 +1,11 @@
 import _thread
 import json
 import pickle
+import re
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_iris
 
@@ -41,6 +43,35 @@ def test_a_table_gives_a_report_a_picture_and_a_model_of_its_columns(capsys, tmp
     assert all(part in printed for part in ("120 rows, 3 features", "test accuracy", "SMO steps", "one-hot"))
     assert "Learning curve" in (tmp_path / "a.svg").read_text()
     assert pickle.loads((tmp_path / "a.pkl").read_bytes()).predict([["tall", 2.0]])[0].startswith("kind")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", ["profile", "profile --standardize --ignore size", "tune -C 1 --ignore size"])
+def test_a_saved_model_takes_columns_by_name(tmp_path, options):
+    pytest.importorskip("duckdb")
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(size=np.where(X[:, 0] > 6, "tall", "short"))
+    frame.insert(0, "id", range(150))
+    frame.insert(2, "kind", y)
+    frame.to_csv("iris.csv", index=False)
+    command, *rest = options.split()
+    assert main([command, "iris.csv", "--target", "kind", "--ignore", "id", "--save", "a.pkl", *rest]) == 0
+    stored = (tmp_path / "a.pkl").read_bytes()
+    model, features = pickle.loads(stored), frame.drop(columns=["id", "kind", *["size"] * ("size" in rest)])
+    predicted = model.predict(features.to_numpy())
+    assert np.mean(predicted == y) > 0.9
+    for columns in (features, features.iloc[:, ::-1], frame, frame.iloc[:, ::-1]):
+        np.testing.assert_array_equal(model.predict(columns), predicted)
+    with pytest.raises(ValueError, match=r"missing.*'b'"):
+        model.predict(frame.drop(columns="b"))
+    assert set(re.findall(rb"fastevo[.a-z_]*", stored)) == {b"fastevo.svm"}
+
+
+def test_columns_of_one_name_are_not_saved(capsys, tmp_path):
+    pytest.importorskip("duckdb")
+    (tmp_path / "twins.csv").write_text("a,a,kind\n1,2,x\n3,4,y\n")
+    assert main(["profile", "twins.csv", "--target", "kind"]) == 0
+    assert main(["profile", "twins.csv", "--target", "kind", "--save", "a.pkl"]) == 1
+    assert "2 columns are named 'a'" in capsys.readouterr().err
 
 
 def test_ctrl_c_prints_the_report_so_far(capsys, monkeypatch, tmp_path):

@@ -62,6 +62,39 @@ def test_regression_prints_the_best(capsys):
     assert float(held_out.removeprefix("held-out r2:")) > 0.85
 
 
+def test_a_whole_number_alone_is_a_count_as_in_python(capsys):
+    def tried(line):
+        return sorted((each["C"], each["gamma"]) for each in tune(capsys, f"wine.npz {line}")["candidates"])
+
+    expected = SVCCV(Cs=3, gammas=2).fit(X, y).cv_results_["params"]
+    assert tried("--Cs 3 --gammas 2") == [(each["C"], each["gamma"]) for each in expected]
+    assert tried("-C 3 --gamma 2") == tried("--Cs 3.0 --gammas 2.0") == [(3, 2)]
+
+
+def test_advice_on_the_data_comes_before_the_search(capsys):
+    assert "--standardize" in tune(capsys, "wine.npz -C 1")["advice"][0]
+    assert tune(capsys, "wine.npz -C 1 --standardize")["advice"] == []
+    np.savez("prices.npz", X=X, y=np.arange(len(X)) // 2)
+    assert main(["tune", "prices.npz"]) == 1  # No class has a row for each fold.
+    printed = capsys.readouterr().err
+    assert "--standardize" in printed and "--estimator SVR" in printed
+
+
+@pytest.mark.parametrize(
+    ("target", "line", "message"),
+    [
+        (X[:, 0], "", "Use --estimator SVR"),
+        (np.where(y, "yes", "no"), "--estimator SVR", "needs --estimator SVC"),
+        (np.where(y, "yes", "no"), "--scoring f1", "'no', 'yes': score by 'f1_macro'"),
+    ],
+)
+def test_a_target_of_the_wrong_kind_names_the_remedy(capsys, target, line, message):
+    np.savez("other.npz", X=X, y=target)
+    assert main(["tune", "other.npz", "--standardize", *line.split()]) == 1
+    (error,) = capsys.readouterr().err.splitlines()
+    assert message in error
+
+
 def test_a_time_alone_sets_no_count(capsys):
     assert tune(capsys, "wine.npz --standardize --max-time 0.5")["seconds"] >= 0.5
 
@@ -71,7 +104,10 @@ def test_a_time_alone_sets_no_count(capsys):
     [
         ("--epsilons 0.1", "--epsilons does not apply to SVC"),
         ("--Cs 1 --candidates 5", "without a grid"),
-        ("--Cs 0", "'C' parameter"),
+        ("-C 0", "'C' parameter"),
+        ("--Cs 0", "a count"),
+        ("--scoring neg_log_loss", "--probability"),
+        ("--scoring f1", "'f1_macro'"),
         ("--candidates 0", "above 0"),
         ("--folds 1", "--folds"),
         ("--scoring nice", "'nice'"),
@@ -80,7 +116,7 @@ def test_a_time_alone_sets_no_count(capsys):
     ],
 )
 def test_mistakes_take_one_line(capsys, line, message):
-    assert main(["tune", "wine.npz", *line.split()]) == 1
+    assert main(["tune", "wine.npz", "--standardize", *line.split()]) == 1
     (error,) = capsys.readouterr().err.splitlines()
     assert message in error
 
