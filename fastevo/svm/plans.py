@@ -19,6 +19,7 @@ from fastevo.svm.solver import MAX_DEPTH, SHRINK_SHARE
 
 _BYTES_A_VARIABLE = 160  # of a leader's desk and row of the board
 _SECONDS_FOR_A_THREAD = 5e-4  # the least work that pays for starting one
+_LOOKED_UP_BLOCK = 384  # Gathering a working set's matrix reads nearly whole rows, so a small one is faster.
 _STORED_UP_TO = 3200  # rows in a program
 _ONE_SEGMENT, _ONE_OUTPUT = np.array([2**62]), np.zeros((1, 1), np.int64)
 
@@ -81,10 +82,11 @@ def plan_for(matrix: KernelMatrix, sizes: np.ndarray, settings: Settings) -> Pla
     variables, cost = int(sizes.max()), matrix.seconds_a_value
     # One program may use all the memory. Of several, two at least run side by side.
     allowance = min(settings.cache_bytes, 2**60) / min(len(sizes), 2)
-    block = min(variables, MAX_BLOCK, max(math.isqrt(int(allowance / 16)), 64))
+    largest = _LOOKED_UP_BLOCK if matrix.storage == PRECOMPUTED else MAX_BLOCK
+    block = min(variables, largest, max(math.isqrt(int(allowance / 16)), 64))
     block_bytes = 8 * block * row_stride(block)
     # Fresh memory costs as much to touch as a cheap kernel does to compute, unless later programs reuse it.
-    dear = cost > (7e-10 if len(sizes) > 2 or variables <= 1024 else 2e-9) and matrix.float32_limit > 0
+    dear = cost > (7e-10 if len(sizes) > 2 or variables <= 1536 else 2e-9) and matrix.float32_limit > 0
     cache_values = dear * min(variables * row_stride(variables), int(max(allowance - block_bytes, 0) / 64) * 16)
     leader_bytes = block_bytes + 4 * cache_values + _BYTES_A_VARIABLE * variables
     seconds = len(sizes) * (1e-5 + variables * (2e-7 + variables * cost / 2))
