@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning
 
 from fastevo.es.optimize import minimize
-from fastevo.es.space import _read_bounds
+from fastevo.es.space import read_bounds
 
 _OPTIONS = inspect.signature(minimize).parameters.keys()
 _RENAMED = {"maxfev": "max_evals", "maxfun": "max_evals", "seed": "rng", "f_target": "target"}
@@ -53,7 +53,7 @@ def scipy_method(
     [1.0, 1.0]
     """
     if bounds is not None:
-        bounds = Bounds(*_read_bounds(bounds if isinstance(bounds, Bounds) else list(bounds)))
+        bounds = Bounds(*read_bounds(bounds))
         x0 = np.clip(x0, bounds.lb, bounds.ub) if bounds.lb.size in (1, np.size(x0)) else x0
     result = minimize(fun, x0, bounds=bounds, callback=callback and _adapt(callback), **_translate(options, tol))
     if "callback" in result.stop:

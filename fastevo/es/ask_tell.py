@@ -116,9 +116,7 @@ class CMAES:
         """Have the next `ask` return these points, of shape (n,) or (k, n), among its candidates."""
         points, space = self._read_points(X), self.search.space
         space.check_inside(points, "an injected point")
-        integers = space.integer_variables()
-        points[:, integers] = points[:, integers].round()
-        self._injected = np.vstack([self._injected, points])
+        self._injected = np.vstack([self._injected, space.whole(points)])
 
     @property
     def has_injected(self) -> bool:
@@ -182,6 +180,8 @@ class CMAES:
 
     def _tell_any(self, points: np.ndarray, values: np.ndarray) -> None:
         search, run = self.search, self.search.run
+        if not search.space.is_plain:
+            points = search.space.undo_rounding(points)
         search.space.check_inside(points, "a told point")
         search.ledger.enter(points, values)
         run.sampled_stds[:] = run.stds()

@@ -22,6 +22,7 @@ from fastevo.es.driver import Tactic
 from fastevo.es.evaluation import Evaluator
 from fastevo.es.search import Search
 from fastevo.es.stopping import Tolerances
+from fastevo.es.witnesses import Witnesses
 
 FORMAT, VERSION = "fastevo checkpoint", 1
 _TYPES = {"f": "<f8", "i": "<i8"}
@@ -78,7 +79,7 @@ class Checkpointed(Tactic):
         super().__init__(tactic.search, tactic.constraints)
         self.time_share, self._deadline = tactic.time_share, math.inf
         self._problem = self._describe(is_seeded)
-        self._witness: dict[str, Any] | None = None  # an evaluation by which to know the objective
+        self._witnesses = Witnesses()
         self._early: list[tuple[int, float]] = []  # of the step under way: points' checksums, and their values
         self._taken = 0  # how many of them it has been given
         if self._path.exists():
@@ -88,7 +89,7 @@ class Checkpointed(Tactic):
 
     def _describe(self, is_seeded: bool) -> dict[str, Any]:
         """What a resumed call must share with the saved one, by the names of its arguments."""
-        search, space, constraints = self.search, self.search.space, self._tactic.constraints
+        search, space = self.search, self.search.space
         tolerances, defaults = search.settings.tolerances, Tolerances._field_defaults
         return {
             "number of variables": space.width,
@@ -97,7 +98,7 @@ class Checkpointed(Tactic):
             "integrality": space.integer,
             "sigma0": space.initial_stds,
             "expensive or noisy": self._tactic.name,
-            "constraints": constraints(space.start[None])[0] if constraints else np.zeros(0),
+            "constraints": bool(self.constraints),
             "popsize": search.first_popsize,
             "model": search.run.name,
             "tolerances": {name: value for name, value in tolerances._asdict().items() if value != defaults[name]},
@@ -115,12 +116,12 @@ class Checkpointed(Tactic):
             if not reason:
                 self.search = Search.from_state(saved["search"])
                 self._tactic.restore(self.search, saved["tactic"])
-                self._witness, self._early = saved["witness"], saved["early"]
+                self._witnesses, self._early = Witnesses(**saved["witnesses"]), saved["early"]
         except PermissionError:
             raise
         except Exception as error:  # damage can surface as nearly any error of zipfile's or json's
             raise self._refusal(f"is damaged, or no checkpoint ({error})") from error
-        if reason:
+        if reason := reason or self._witnesses.against_constraints(self.constraints):
             raise self._refusal(reason)
         self.search.ledger.assign({"max_evals": fresh.ledger.max_evals, "target": fresh.ledger.target})
         self.search.restarts.limit = fresh.restarts.limit
@@ -135,31 +136,17 @@ class Checkpointed(Tactic):
         self._problem = saved["problem"]
         return None
 
-    def _check_objective(self, evaluate: Evaluator) -> None:
-        """Refuse another objective. Only evaluating tells, since code and data can change under one name."""
-        if not self._witness:
-            return
-        point, saved = self._witness["point"][None], self._witness["value"]
-        values = evaluate(point).tolist()
-        if math.isclose(values[0], saved, rel_tol=1e-9):
-            return
-        # An objective that disagrees with itself is noisy, and need only come near.
-        for _ in range(7 if self._tactic.name == "noisy" else 2):
-            values += evaluate(point).tolist()
-            finite = [value for value in values if math.isfinite(value)]
-            if finite and abs(finite[0] - saved) <= 100 * (max(finite) - min(finite)):
-                return
-        raise self._refusal(f"belongs to another objective: this one gives {values[0]!r} where it gave {saved!r}")
-
     def _snapshot(self) -> None:
         self._state = {"problem": self._problem, "search": self.search.state(), "tactic": self._tactic.state()}
 
     def _save(self) -> None:
+        if self.constraints:
+            self._witnesses.note_constraints(self.constraints, self.search)
         self._snapshot()
         self._write()
 
     def _write(self) -> None:
-        write(self._path, self._state | {"witness": self._witness, "early": self._early})
+        write(self._path, self._state | {"witnesses": vars(self._witnesses), "early": self._early})
 
     def _evaluate(self, evaluate: Evaluator, points: np.ndarray) -> np.ndarray:
         """Like `evaluate`, but what it has finished is on disk before it raises or takes long."""
@@ -170,7 +157,7 @@ class Checkpointed(Tactic):
             while (done := len(early)) < len(points):
                 values = evaluate(points[done : done + 1] if self._one_by_one else points[done:]).tolist()
                 early += list(zip(sums[done:], values, strict=False))
-                self._note_witness(points[len(early) - 1], values[-1])
+                self._witnesses.note_values(points[done:], values, self.search)
                 if len(early) == len(points) or time.monotonic() >= self._deadline:
                     break
                 if time.monotonic() > saved_at + _PATIENCE:
@@ -182,11 +169,6 @@ class Checkpointed(Tactic):
         self._taken = min(len(early), len(points))
         return np.array([value for _, value in early[: self._taken]])
 
-    def _note_witness(self, point: np.ndarray, value: float) -> None:
-        # The start is too special a point to tell objectives apart, and near a minimum rounding decides.
-        if math.isfinite(value) and (not self._witness or self.search.ledger.evaluations <= 3 * self.search.space.n):
-            self._witness = {"point": point.copy(), "value": value}
-
     def _saving(self, action: Callable[[Evaluator], Any], evaluate: Evaluator) -> Any:
         self._taken = 0
         answer = action(partial(self._evaluate, evaluate))
@@ -197,7 +179,8 @@ class Checkpointed(Tactic):
 
     def prepare(self, evaluate: Evaluator, deadline: float) -> None:
         self._deadline = deadline
-        self._check_objective(evaluate)
+        if reason := self._witnesses.against_objective(evaluate, self.search, self._tactic.name == "noisy"):
+            raise self._refusal(reason)
 
     def has_ended(self) -> bool:
         return self._tactic.has_ended()

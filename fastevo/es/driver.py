@@ -40,12 +40,14 @@ class Tactic:
         return bool(self.search.is_over() or self.search.run.stop)
 
     def step(self, evaluate: Evaluator) -> int:
-        """Call `evaluate` once, and move on. Not zero once the run or the search has ended."""
+        """Call `evaluate` at most once, and move on. Not zero once the run or the search has ended."""
+        if self.search.awaits_start():
+            return self.search.try_start(evaluate, self.constraints)
         return python_generation(self.search, evaluate, self.constraints)
 
     def restart(self) -> bool:
         """Follow a stopped run with another, or return False."""
-        return not self.search.is_over() and self.search.restart()
+        return not self.search.is_over() and (self.search.return_to_start() or self.search.restart())
 
     def conclude(self, evaluate: Evaluator) -> bool:
         """After the last step, call `evaluate` at most once. Returns whether to be called again."""
@@ -104,11 +106,14 @@ def _loop(tactic: Tactic, step: Callable[[], int], controls: Controls, deadline:
 def _stretches(search: Search, objective: Objective, resources: ExitStack, deadline: float) -> Callable[[], int]:
     """A step of many generations in the compiled loop, wherever that can be had."""
     compiled = objective.compiled()
-    advance = (compiled or objective.interpreted()).advance
+    caller = compiled or objective.interpreted()
+    advance = caller.advance
     evaluate: Evaluator | None = None
 
     def step() -> int:
         nonlocal evaluate
+        if search.awaits_start():
+            return caller.pace.run(search.try_start, objective.in_turn, None)
         if not compiled and (search.holds_blas or deadline < math.inf):
             # A Python objective keeps BLAS's threads, and the clock is read after each of its calls.
             evaluate = evaluate or objective.evaluator(resources, deadline)

@@ -68,12 +68,15 @@ class Expensive(Tactic):
         if self._can_descend:
             self.schedule.is_local, self.schedule.descents = True, 1
             self._start_descent(space.start)
+            search.guards_start = False  # the descent begins by evaluating it
         else:
             self.schedule.wide_runs = 1
 
     def step(self, evaluate: Evaluator) -> int:
         if self._descent:
             self._descend(evaluate)
+        elif self.search.awaits_start():
+            self.search.try_start(evaluate, None)
         else:
             self._rank(evaluate)
         return self.has_ended()
@@ -185,6 +188,8 @@ class Expensive(Tactic):
             self._follow(start := self._anywhere(rng), 1.0, rng)
             schedule.is_local, schedule.descents = True, schedule.descents + 1
             self._start_descent(start)
+        elif search.return_to_start():
+            schedule.is_local = True
         elif search.restart():
             schedule.is_local, schedule.wide_runs = False, schedule.wide_runs + 1
         else:

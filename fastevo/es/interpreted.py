@@ -76,11 +76,11 @@ class InterpretedObjective:
     """A Python function of one vector, and how to turn any result of it into a float."""
 
     def __init__(self, fun: Callable[[np.ndarray], Any], convert: Callable[[Any], float]) -> None:
-        self._fun, self._convert, self._pace = fun, convert, Pace()
+        self._fun, self._convert, self.pace = fun, convert, Pace()
 
     def advance(self, run: Run, space: Space, ledger: Ledger) -> bool:
         """Carry the run on for a moment. True once it has stopped, or met the target or the budget."""
         copy_x = run.argument.copy  # the loop puts each point there
         addresses = (*stages_of(run, space).addresses, _objective_address())
         ids = id(self._fun), id(copy_x), id(self._convert)
-        return self._pace.run(_advance_with_gil, run, space, ledger, addresses, ids, self._pace.quota)
+        return self.pace.run(_advance_with_gil, run, space, ledger, addresses, ids, self.pace.quota)

@@ -49,9 +49,13 @@ class Ledger(Struct):
     def enter(self, points: np.ndarray, values: np.ndarray) -> None:
         """Count evaluations that are not the rows of a population."""
         for point, value in zip(points, values.tolist(), strict=True):
-            self.evaluations += 1
-            if -math.inf < value < self.best_value:
-                self.assign({"best_value": value, "best_point": point, "best_evaluation": self.evaluations})
+            self.note(point, value)
+
+    def note(self, point: np.ndarray, value: float) -> None:
+        """Count one such evaluation."""
+        self.evaluations = number = self.evaluations + 1
+        if -math.inf < value < self.best_value:
+            self.best_value, self.best_point[:], self.best_evaluation = value, point, number
 
     def axes_are_due(self) -> bool:
         """Whether this generation's row of the history measures the axes."""

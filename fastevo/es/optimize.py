@@ -17,7 +17,7 @@ from fastevo.es.driver import Controls, Tactic, follow
 from fastevo.es.evaluation import Objective
 from fastevo.es.normal import seed_from
 from fastevo.es.restarts import Restarts
-from fastevo.es.search import Search, Settings, whole_number
+from fastevo.es.search import LEAST_SOUND_POPSIZE, Search, Settings, whole_number
 from fastevo.es.space import make_space
 from fastevo.es.stopping import read_tolerances
 
@@ -58,10 +58,12 @@ def minimize(
         `fun(x, *args)` returns a number for a vector `x`. NaN and infinities rank last. With a
         `numba.njit` function the whole run stays in compiled code.
     x0 : array of shape (n,), optional
-        The start. Needed unless all bounds are finite, whose centre is then the default.
+        The start. Needed unless all bounds are finite, whose centre is then the default. If given and
+        feasible it is evaluated first, so the result is no worse (except with `noisy`).
     sigma0 : float or array of shape (n,), optional
         Initial standard deviations: about a quarter of the distance within which the optimum should lie.
-        By default 15% of a variable's range or, without one, `0.3 * max(abs(x0), 1)`.
+        By default 15% of a variable's range or, if that range is infinite or far wider than `x0` is large,
+        `0.3 * max(abs(x0), 1)`.
     args : tuple
         Further arguments of `fun`.
     bounds : sequence of (lower, upper), or scipy.optimize.Bounds, optional
@@ -77,7 +79,7 @@ def minimize(
     timeout : float, optional
         A cap in seconds. Evaluations under way are finished.
     popsize : int, optional
-        Candidates a generation in the first run. By default `4 + 3 ln(n)`.
+        Candidates a generation in the first run, at least 4. By default `4 + 3 ln(n)`.
     restarts : int, optional
         Restart this many times, unless the target or a cap comes first.
     rng : int or numpy.random.Generator, optional
@@ -101,7 +103,8 @@ def minimize(
         candidates by a surrogate. Up to 1,000 variables, without `constraints`.
     noisy : bool
         `fun` returns another value each time. Make one run, with learning rates that fall until they
-        average the noise out, and return its mean. Not with `expensive`, `constraints` or `restarts`.
+        average the noise out, and return its mean. Give it a budget. Not with `expensive`,
+        `constraints` or `restarts`.
     checkpoint : path, optional
         Save the search in this file as it goes or, if the file exists, resume it. `max_evals` then counts
         the earlier evaluations too. A damaged file, or another problem's, is refused and left as it is.
@@ -127,11 +130,14 @@ def minimize(
             raise ValueError(f"{name} must be callable, not {function!r}")
     if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    if popsize is not None:
+        whole_number(popsize, "popsize", LEAST_SOUND_POPSIZE)
     space = make_space(x0, sigma0, bounds, integrality)
     conditions = Constraints(constraints, space.width) if constraints else None
     settings = Settings(seed_from(rng), popsize, model, read_tolerances(tolerances))
     search = Search(space, settings, _restart_policy(restarts, max_evals, timeout))
     search.set_goals(max_evals, target)
+    search.guards_start = x0 is not None and not noisy
     objective = Objective(fun, args if isinstance(args, tuple) else (args,), batched, workers)
     tactic = Tactic(search, conditions)
     if expensive or noisy:

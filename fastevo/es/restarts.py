@@ -13,6 +13,11 @@ _MOST_GROWTH = 1024
 _MOST_NUMBERS = 2**24  # in a population: growth stops here, so that restarts cannot exhaust the memory
 
 
+def slack(run: Run, value: float) -> float:
+    """How far another value may be from the one at which a run has stopped, and count as the same."""
+    return 10 * (run.recent_range if run.recent_range < math.inf else 0) + 1e-14 * abs(value)
+
+
 @dataclass
 class Restarts:
     """The policy and what it remembers, all plain numbers."""
@@ -27,7 +32,7 @@ class Restarts:
     large_evaluations: int = 0
     agreeing: int = 0
     settled_value: float = math.inf  # the best at which a run has converged
-    settled_slack: float = 0.0  # how far another value may be from it and count as the same
+    settled_slack: float = 0.0
 
     def is_settled(self, value: float) -> bool:
         """Whether some run has converged at this value."""
@@ -44,7 +49,7 @@ class Restarts:
         if run.stop & CONVERGED and value < self.settled_value:
             self.agreeing = max(self.agreeing, 1)
             self.settled_value = value
-            self.settled_slack = 10 * (run.recent_range if run.recent_range < math.inf else 0) + 1e-14 * abs(value)
+            self.settled_slack = slack(run, value)
 
     def wants_more(self) -> bool:
         return self.agreeing < _AGREEING_RUNS if self.limit is None else self.done < self.limit

@@ -36,6 +36,7 @@ class Run(Struct):
     scale_rank_one_rate = Scalar(float)  # c_1,D
     scale_weights = Array("popsize")  # c_mu,D w_D
     initial_stds = Array("n")
+    guess = Array("n")  # x0, whose size hints at how fine a step may matter
     min_stds = Array("n")  # positive for integer variables, which must keep mutating
     max_stds = Array("n")
 

@@ -11,16 +11,18 @@ from scipy.optimize import OptimizeResult
 
 from fastevo.es import generation
 from fastevo.es.constants import Rates, default_popsize
-from fastevo.es.constraints import Lagrangian, violations
+from fastevo.es.constraints import Constraints, Lagrangian, violations
 from fastevo.es.ledger import Ledger, target_met
 from fastevo.es.models import MODELS, choose_model
-from fastevo.es.restarts import Restarts
+from fastevo.es.restarts import Restarts, slack
 from fastevo.es.run import Run
 from fastevo.es.space import Space
 from fastevo.es.stages import on_one_thread, stages_of
 from fastevo.es.stopping import CONVERGED, REASONS, Tolerances, reasons, set_tolerances
 
 STATE_VERSION = 1
+LEAST_SOUND_POPSIZE = 4  # a smaller population has one parent, and its steps can shrink to nothing on a slope
+_RETURN_SPREAD = 1e-3  # of the run that goes back to x0
 _MESSAGES = {
     "ftarget": "the target was met",
     "maxfevals": "the budget of evaluations was spent",
@@ -82,6 +84,8 @@ class Search:
         self.run_began = 0  # evaluations before the current run
         self.least_violation = math.inf  # with constraints: of the ledger's point
         self.infeasible_value = math.inf  # its value, while no point has been feasible
+        self.guards_start = False  # whether x0 is the first evaluation, which the runs must then match
+        self.may_return = True  # to x0, if the first run ends above it
         self.start_run(space.start, self.first_popsize, 1.0, settings.seed)
         if space.is_single_point:
             self.ledger.max_evals = 1
@@ -95,11 +99,12 @@ class Search:
                 raise ValueError(f"target must be a number, not {target!r}")
             self.ledger.target = float(target)
 
-    def start_run(self, point: np.ndarray, popsize: int, spread: float, seed: int) -> None:
+    def start_run(self, point: np.ndarray, popsize: int, spread: Any, seed: int) -> None:
         """Begin a run at one of the user's points, with `spread` times the initial standard deviations."""
         space, ledger = self.space, self.ledger
         run = _new_run(space.n, space.width, popsize, *self.settings[2:])
         stds = np.multiply(space.initial_stds, spread, out=run.initial_stds)
+        run.guess[:] = space.start if space.is_plain else space.start[space.searched]
         if not space.is_plain:
             run.min_stds[:], run.max_stds[:] = space.std_limits(popsize)
             np.maximum(stds, run.min_stds, out=stds)
@@ -150,6 +155,41 @@ class Search:
         values = evaluate(points[: self.ledger.max_evals - self.ledger.evaluations])
         self.ledger.enter(points[: len(values)], values)
         return values
+
+    def awaits_start(self) -> bool:
+        """Whether `try_start` is due."""
+        return self.guards_start and not self.ledger.evaluations
+
+    def try_start(self, evaluate: Callable[[np.ndarray], np.ndarray], constraints: Constraints | None) -> bool:
+        """Evaluate x0 if it is feasible, so that no result is worse. Returns whether that ends the search."""
+        space, ledger = self.space, self.ledger
+        points = space.start[None] if space.is_plain else space.whole(space.start[None])
+        if constraints:
+            violation, self.guards_start = (each.item() for each in violations(*constraints(points)))
+            if not self.guards_start:
+                return False
+        ledger.note(points[0], evaluate(points).item())
+        self.run_began = 1
+        if constraints and ledger.best_evaluation:
+            self.least_violation = violation
+        return self.is_over()
+
+    def _is_above_start(self, run: Run) -> bool:
+        """Whether x0 is still the best point, and clearly better than where this run stands."""
+        if self.ledger.best_evaluation != 1 or not self.guards_start:
+            return False
+        value = self.ledger.best_value
+        return run.best - value > slack(run, value) + 1e-12 * abs(value)
+
+    def return_to_start(self) -> bool:
+        """If the first run has ended above x0, follow it with a narrow one from there. It counts as no restart."""
+        run = self.run
+        if not (self._is_above_start(run) and self.may_return and run.generation < run.maxiter):
+            return False
+        self.may_return = False
+        self.start_run(self.ledger.best_point, self.first_popsize, _RETURN_SPREAD, self.settings.seed)
+        self.run.maxiter -= run.generation
+        return True
 
     def close_generation(self) -> None:
         """Count a generation, with `run.values` as they stand, whose evaluations are counted already."""
@@ -222,13 +262,14 @@ class Search:
         restarts.close(self.run, self._run_value())
         if not restarts.wants_more():
             return False
-        self.restarts, space = restarts, self.space
+        self.restarts, space, self.may_return = restarts, self.space, False
         self.keep_best_run()
         rng = np.random.default_rng([self.settings.seed, restarts.done])
         popsize, spread = restarts.plan(self.first_popsize, space.n, rng)
+        widening = 1.0 if space.is_plain else space.restart_stds / space.initial_stds
         if point is None:
             point = space.scattered(space.start, rng)
-        self.start_run(point, popsize, spread, int(rng.integers(2**63)))
+        self.start_run(point, popsize, spread * widening, int(rng.integers(2**63)))
         return True
 
     def stop_reasons(self) -> list[str]:
@@ -276,17 +317,25 @@ class Search:
             return True, "The target was met."
         if self.space.is_single_point:
             return True, "The bounds fix every variable."
-        converged |= bool(run.stop & CONVERGED) or self.restarts.is_settled(self.ledger.best_value)
+        converged |= bool(run.stop & CONVERGED)
         # Integers never stop mutating, so stagnation is all the convergence that they may show.
         converged |= "tolstagnation" in reasons(run) and bool(run.min_stds.all())
-        return converged, f"{'Converged' if converged else 'Stopped without converging'}: {message}."
+        if converged and self._is_above_start(run):
+            converged, message = False, "no run did as well as x0"
+        converged |= self.restarts.is_settled(self.ledger.best_value)
+        if not converged or run.popsize < LEAST_SOUND_POPSIZE:
+            return False, f"Stopped without converging: {message}."
+        if stop and (run is not self.run or stop[0] in ("maxfevals", "timeout", "callback")):
+            return True, f"Converged. The search went on, and ended because {message}."
+        return True, f"Converged: {message}."
 
     def covariance(self, run: Run) -> np.ndarray | None:
         """A run's covariance in search coordinates, with zeros for fixed variables. None if never formed."""
         matrix, space = run.shape_matrix(), self.space
         if matrix is None:
             return None
-        matrix *= run.sigma * run.sigma
+        matrix *= run.sigma
+        matrix *= run.sigma  # its square may overflow
         if space.n == space.width:
             return matrix
         padded = np.zeros((space.width, space.width))
@@ -333,4 +382,4 @@ class Search:
         return search
 
 
-_NUMBERS = ("first_popsize", "run_began", "least_violation", "infeasible_value")
+_NUMBERS = ("first_popsize", "run_began", "least_violation", "infeasible_value", "guards_start", "may_return")

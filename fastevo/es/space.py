@@ -5,6 +5,7 @@ turns round in a parabola at each bound, so an optimum on a bound is a smooth mi
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,12 @@ from scipy.special import ndtri
 from fastevo._native.jit import jit
 from fastevo.es.struct import Array, Scalar, Struct
 
-_SNAP = 3.0  # standard deviations
+# In standard deviations. A snapped row ranks better than its step deserves, which misleads a small search.
+_SNAP, _SHORT_SNAP, _SMALL_POPULATION = 3.0, 0.5, 5
+_BOX_SHARE = 0.15  # of a variable's range: its default standard deviation
+_SNUG, _SNUG_AROUND_ZERO = 20, 2000  # the widest range, in magnitudes of x0, that tells a variable's scale
+_FINEST = 1e-13  # the least initial standard deviation, as a share of x0: rounding would swallow the steps
+_HUGE = 1e150  # squares of larger numbers overflow
 
 
 class Space(Struct):
@@ -28,6 +34,7 @@ class Space(Struct):
     start = Array("width")
     searched = Array("n", kind=int)  # the variable behind each search coordinate
     initial_stds = Array("n")
+    restart_stds = Array("n")  # of runs that start anywhere within the bounds; unused in a plain space
     integer = Array("n", kind=int)
     low_turn = Array("n")  # where the map turns round
     high_turn = Array("n")
@@ -42,6 +49,19 @@ class Space(Struct):
                 f"{name} must be finite and within the bounds, but variable {i} is {points[row, i]}, "
                 f"with bounds [{self.lower[i]}, {self.upper[i]}]"
             )
+
+    def undo_rounding(self, points: np.ndarray) -> np.ndarray:
+        """`points`, with whatever single precision has rounded across a bound put back on it."""
+        inside = points.clip(self.lower, self.upper)
+        return np.where(np.isclose(points, inside, rtol=2**-23, atol=2**-149), inside, points)
+
+    def whole(self, points: np.ndarray) -> np.ndarray:
+        """A copy of `points` with each integer variable at the nearest whole number within its bounds."""
+        if self.is_plain:
+            return points.copy()
+        points, integers = points.clip(self.lower, self.upper), self.integer_variables()
+        points[:, integers] = points[:, integers].round() + 0.0  # not -0
+        return points
 
     def to_search(self, points: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
         """Search coordinates that decode to `points`: of the many that do, those closest to `near`."""
@@ -108,11 +128,12 @@ def decode(space: Space, points: np.ndarray, stds: np.ndarray) -> int:
     In the first row, what lands within a few `stds` of a turn goes onto the bound itself, so that an
     optimum there is hit exactly and early. Doing so in every row would make a plateau.
     """
+    snap = _SNAP if points.shape[0] > _SMALL_POPULATION and space.n > 1 else _SHORT_SNAP
     for k in range(space.n - 1, -1, -1):  # backwards, since fixed variables push the others to the right
         i, low, high, margin = space.searched[k], space.low_turn[k], space.high_turn[k], space.margin[k]
         lower, upper, integer = space.lower[i], space.upper[i], space.integer[k]
         for row in range(points.shape[0]):
-            x, flat = points[row, k], 0.0 if row else _SNAP * stds[k]
+            x, flat = points[row, k], 0.0 if row else snap * stds[k]
             if x < low or x > high:
                 beyond, span = max(low - x, x - high), high - low
                 if beyond > span:
@@ -122,7 +143,7 @@ def decode(space: Space, points: np.ndarray, stds: np.ndarray) -> int:
                 x = lower + (x - low > flat) * (x - low) * ((x - low) / (4 * margin))
             elif high - x < 2 * margin:
                 x = upper - (high - x > flat) * (high - x) * ((high - x) / (4 * margin))
-            points[row, i] = min(max(np.rint(x) if integer else x, lower), upper)
+            points[row, i] = min(max(np.floor(x + 0.5) if integer else x, lower), upper)  # `rint` gives -0
     if space.n < space.width:
         for i in range(space.width):
             if space.lower[i] == space.upper[i]:
@@ -146,11 +167,12 @@ def _per_variable(value: Any, width: int, name: str) -> np.ndarray:
     return array
 
 
-def _read_bounds(bounds: Any) -> tuple[np.ndarray, np.ndarray]:
+def read_bounds(bounds: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The lower and the upper bounds, checked, from pairs or from SciPy's `Bounds`."""
     if hasattr(bounds, "lb"):
         lower, upper = np.broadcast_arrays(numbers(bounds.lb, "bounds"), numbers(bounds.ub, "bounds"))
     else:
-        pairs = np.array(bounds, dtype=object)
+        pairs = np.array(list(bounds) if isinstance(bounds, Iterator) else bounds, dtype=object)
         if pairs.ndim != 2 or pairs.shape[1] != 2 or not pairs.size:
             raise ValueError("bounds must be a (lower, upper) pair for each variable, or scipy.optimize.Bounds")
         lower, upper = numbers(np.where(np.equal(pairs, np.array(None)), (-np.inf, np.inf), pairs), "bounds").T
@@ -173,13 +195,26 @@ def _read_start(x0: Any) -> np.ndarray:
 
 def _read_stds(sigma0: Any, start: np.ndarray, spans: Any = math.inf) -> Any:
     if sigma0 is None:
-        return np.where(spans < np.inf, 0.15 * spans, 0.3 * np.maximum(abs(start), 1))
-    if type(sigma0) is float and 0 < sigma0 < math.inf:
+        return 0.3 * np.maximum(abs(start), 1)
+    if type(sigma0) is float and _FINEST * math.hypot(*start.tolist()) < sigma0 < math.inf:
         return sigma0
     stds = _per_variable(sigma0, start.size, "sigma0")
     if not (((stds > 0) | (spans == 0)) & np.isfinite(stds)).all():
         raise ValueError(f"sigma0 must be positive and finite, not {sigma0}")
-    return stds
+    return np.maximum(stds, _FINEST * abs(start))
+
+
+def _spreads(sigma0: Any, start: np.ndarray, spans: np.ndarray, is_guess: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The standard deviations of the first run and of restarts. `is_guess` says that the user chose `start`."""
+    stds = np.minimum(_read_stds(sigma0, start, spans), spans / 3)
+    if sigma0 is not None:
+        return stds, stds
+    wide = np.where(spans < np.inf, _BOX_SHARE * spans, stds)
+    # Generous bounds are mere limits, and steps of their size would lose the guess. Zeros are hardly a guess.
+    is_snug = spans <= (_SNUG * np.maximum(abs(start), 1) if start.any() else _SNUG_AROUND_ZERO)
+    if is_snug.mean() >= 0.75:  # as in a start drawn from the box, where some variables are small by chance
+        is_snug = np.isin(spans, spans[is_snug])
+    return np.where(is_snug | (not is_guess), wide, stds), wide
 
 
 def make_space(x0: Any, sigma0: Any, bounds: Any = None, integrality: Any = None) -> Space:
@@ -195,10 +230,13 @@ def make_space(x0: Any, sigma0: Any, bounds: Any = None, integrality: Any = None
 
 
 def _restricted_space(x0: Any, sigma0: Any, bounds: Any, integrality: Any) -> Space:
-    lower, upper = _read_bounds([(None, None)] if bounds is None else bounds)
+    lower, upper = read_bounds([(None, None)] if bounds is None else bounds)
+    lower, upper = np.where(lower > -_HUGE, lower, -np.inf), np.where(upper < _HUGE, upper, np.inf)
     if x0 is None and not (np.isfinite(lower) & np.isfinite(upper)).all():
-        raise ValueError("x0 is needed unless every variable has finite bounds")
+        raise ValueError(f"x0 is needed unless every variable has finite bounds, of a size below {_HUGE}")
     start = _read_start(lower / 2 + upper / 2 if x0 is None else x0)
+    if abs(start).max() >= _HUGE:
+        raise ValueError(f"x0 must be of a size below {_HUGE}: rescale variable {abs(start).argmax()}")
     width, ones = start.size, np.ones(start.size)
     lower, upper = _per_variable(lower, width, "bounds") * ones, upper * ones
     outside = (start < lower) | (start > upper)
@@ -208,7 +246,7 @@ def _restricted_space(x0: Any, sigma0: Any, bounds: Any, integrality: Any) -> Sp
     integer = ones * _per_variable(0 if integrality is None else integrality, width, "integrality")
     if ((integer != 0) & (integer != 1)).any():
         raise ValueError("integrality must be true or false for each variable, not a list of indices")
-    lower, upper = np.where(integer, np.ceil(lower), lower), np.where(integer, np.floor(upper), upper)
+    lower, upper = np.where(integer, np.ceil(lower) + 0.0, lower), np.where(integer, np.floor(upper), upper)
     if (lower > upper).any():
         raise ValueError(f"the bounds of integer variable {(lower > upper).argmax()} hold no integer")
 
@@ -217,13 +255,14 @@ def _restricted_space(x0: Any, sigma0: Any, bounds: Any, integrality: Any) -> Sp
         # A run needs a coordinate. This one's every value decodes to the only point there is.
         searched, integer, sigma0 = np.zeros(1, int), ones, 1.0
     spans = upper - lower + integer
-    stds = np.minimum(_read_stds(sigma0, start, spans), spans / 3)
+    stds, restart_stds = _spreads(sigma0, start, spans, x0 is not None)
     margin = np.where(integer, 0, np.minimum(spans / 20, stds / 4))
     reach = margin + integer / 2  # the outermost integers get cells as wide as the others
     space = Space(n=searched.size, width=width, is_single_point=int(np.array_equal(lower, upper)))
     space.assign({"lower": lower, "upper": upper, "start": start, "searched": searched})
     columns = {
         "initial_stds": stds,
+        "restart_stds": restart_stds,
         "integer": integer,
         "margin": margin,
         "low_turn": lower - reach,

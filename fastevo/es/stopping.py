@@ -65,10 +65,14 @@ REASONS = {
     _UPSIGMA,
     _MAXITER,
 ) = (1 << bit for bit in range(len(REASONS)))
-CONVERGED = _X | _FUN | _FUNHIST | _FUNREL | _COORD | _AXIS
+CONVERGED = _X | _FUN | _FUNHIST | _FUNREL | _COORD
 _ROUNDING = 1e-15
 _FAILED_GENERATIONS = 80
+_VALLEY = 1e8  # the condition number of a narrow one
+_COLLAPSE = 300  # the recent range over the generation's own
+_TIED, _NEARLY_TIED = 1e-13, 1e-9  # the generation's range over the value
 _WIDEST_UNIT = 100.0  # bounds such as 1e20 stand for infinity, and must not loosen `tolxrel`
+_GUESS_UNITS = 1e5  # nor must a spread of over this many times a variable's x0
 
 
 def read_tolerances(given: Mapping[str, Any] | None) -> Tolerances:
@@ -168,24 +172,30 @@ def judge(run: Run) -> int:
         # Exact ties are as likely a terrace as a minimum, so they have to last longer.
         settled &= (spread > 0) | (idle >= run.tie_patience) | (run.drifting != 0)
         # A variable or direction that the objective ignores spoils the distribution of a run that is done.
-        settled |= ((stop & (_CONDITION | _FACUPX)) != 0) & (median - best < run.tolfundigits * descent)
+        # So does a narrow valley, but there the values creep on. In a run that is done they are collapsing.
+        gap = median - best
+        collapsing = (spread > abs(best)) | (gap <= (_NEARLY_TIED if spread > _COLLAPSE * gap else _TIED) * abs(best))
+        settled |= ((stop & (_CONDITION | _FACUPX | _AXIS)) != 0) & collapsing & (gap < run.tolfundigits * descent)
+        # Outside such a valley no axis is far above the resolution. Drifting values cannot show a collapse.
+        settled |= ((stop & _AXIS) != 0) & ((run.condition < _VALLEY) | (run.drifting != 0))
         settled |= run.flat_since_best > run.flat_patience  # widening keeps leading back to one plateau
         stop |= _FUN * (settled & (run.tolfundigits > 0))
         stop |= _RIVAL * (spread < run.tolrival * (best - run.rival))
-    return stop & ~(CONVERGED * run.unfinished) | _MAXITER * (run.generation >= run.maxiter)
+    return stop & ~((CONVERGED | _AXIS) * run.unfinished) | _MAXITER * (run.generation >= run.maxiter)
 
 
 @helper
 def _judge_distribution(run: Run) -> int:
     sigma, mean, scales, initial, floors = run.sigma, run.mean, run.scales, run.initial_stds, run.min_stds
-    tolx, tolxrel, growth = run.tolx, run.tolxrel, run.tolfacupx
+    tolx, tolxrel, growth, guess = run.tolx, run.tolxrel, run.tolfacupx, run.guess
     thinness = 0.1 / math.sqrt(run.condition)
     creep = sigma / (run.initial_sigma * run.tolupsigma)
     continuous = large = effective = thick = grown = keeping_up = 0
     for i in range(run.n):
         std, resolution, free = sigma * scales[i], 1.1e-16 * abs(mean[i]), floors[i] == 0
         continuous += free
-        large += free & (std >= max(tolx, tolxrel * min(initial[i], _WIDEST_UNIT)))
+        unit = min(initial[i], _WIDEST_UNIT, _GUESS_UNITS * abs(guess[i]) if guess[i] != 0 else _WIDEST_UNIT)
+        large += free & (std >= max(tolx, tolxrel * unit))
         effective += free & (0.2 * std > resolution) & (std > 1e-150)
         thick += free & (thinness * std > resolution)
         grown += not std <= min(growth * initial[i], 1e150)

@@ -94,3 +94,8 @@ def test_bad_input():
         assert solve(options={"gtol": 1e-3}).success
     with pytest.raises(ValueError, match="each of the 2 variables"):
         solve(bounds=[(0, 1)] * 3)
+
+
+def test_generous_bounds_keep_the_start():
+    result = solve(x0=[1.1, 1, 1], bounds=[(0, 1e20)] * 3)
+    assert result.success and np.allclose(result.x, 1)

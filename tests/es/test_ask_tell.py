@@ -23,7 +23,8 @@ def finish(optimiser, choose=lambda X: X, count=None):
 def test_it_makes_the_same_run_as_minimize():
     options = {"bounds": [(0.5, 4)] * 5, "rng": 3}
     result, expected = finish(CMAES(START, 1.0, **options)), minimize(sphere, START, 1.0, **options)
-    assert result.success and result.nfev == expected.nfev and np.array_equal(result.mean, expected.mean)
+    assert result.success and np.array_equal(result.mean, expected.mean)
+    assert result.nfev + 1 == expected.nfev  # `minimize` also evaluates x0
 
 
 @pytest.mark.parametrize("model", ["full", "separable", "limited"])
@@ -141,3 +142,21 @@ def test_points_of_earlier_asks_keep_their_steps_through_a_pickle():
     for each in (optimiser, twin):
         each.tell(X, sphere(X))
     np.testing.assert_allclose(optimiser.result.cov, twin.result.cov, rtol=1e-12)
+
+
+def test_points_at_a_bound_may_be_told_in_single_precision():
+    optimiser = CMAES(bounds=[(0, 0.1)] * 3, rng=0)
+    for _ in range(60):
+        X = optimiser.ask().astype(np.float32)
+        optimiser.tell(X, -X.sum(axis=1))
+    assert optimiser.result.x.tolist() == [0.1] * 3
+    with pytest.raises(ValueError, match="within the bounds"):
+        optimiser.tell([0.1, 0.1, 0.10001], [0])
+
+
+def test_a_population_with_one_parent_claims_no_convergence():
+    optimiser = CMAES([1, 1], 1.0, popsize=2, rng=0, tolerances={"tolx": 1e-2})
+    while not optimiser.stop():
+        X = optimiser.ask()
+        optimiser.tell(X, (X * X).sum(axis=1))
+    assert optimiser.stop() == ["tolx"] and not optimiser.result.success

@@ -6,7 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from scipy.optimize import LinearConstraint
+from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 from fastevo import minimize
 from fastevo.es.checkpoint import read, write
@@ -52,8 +52,8 @@ def test_it_resumes_after_every_interruption(path, mode):
         except (KeyboardInterrupt, MemoryError):
             interruptions += 1
     assert_same(result, minimize(bumpy, **CALL, **MODES[mode]))
-    # Each costs the call that failed, and the one that recognises the objective.
-    assert interruptions >= 3 and next(calls) - 1 <= result.nfev + 2 * interruptions
+    # Each costs the call that failed, and up to three that recognise the objective.
+    assert interruptions >= 3 and next(calls) - 1 <= result.nfev + 4 * interruptions
     assert_same(minimize(bumpy, checkpoint=path, **CALL, **MODES[mode]), result)
     assert list(path.parent.iterdir()) == [path]
 
@@ -82,7 +82,7 @@ def test_it_resumes_after_kills(path, mode):
         assert all(calls) and child.returncode
     assert read(path)["search"]["ledger"]["evaluations"] > 40
     assert_same(minimize(lambda x: calls.append(x) or bumpy(x), checkpoint=path, **CALL, **MODES[mode]), expected)
-    assert len(calls) <= expected.nfev + 2 * (1 + 3 * POPSIZE)
+    assert len(calls) <= expected.nfev + 2 * (2 + 3 * POPSIZE)
 
 
 def test_slow_evaluations_are_saved_one_by_one(path):
@@ -191,3 +191,33 @@ def test_values_are_not_given_to_other_points(path):
         minimize(lambda x: bumpy(x) + 0 / (next(calls) - 73), max_evals=80, checkpoint=path, **options)
     assert len(read(path)["early"]) == 3
     assert_same(minimize(bumpy, max_evals=300, checkpoint=path, **options), minimize(bumpy, max_evals=300, **options))
+
+
+def bowl(centre, offset=0, penalty=None):
+    return lambda x: penalty if penalty and x[0] > -0.6 else ((x - centre) ** 2).sum() + offset
+
+
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [
+        ({"fun": bowl(-1, penalty=1e6)}, {"fun": bowl(-3, penalty=1e6)}),
+        ({"fun": bowl(-1, penalty=1e300)}, {"fun": bowl(-1.01, penalty=1e300)}),
+        ({"fun": bowl(0, 1e12)}, {"fun": bowl(5, 1e12)}),
+        ({"constraints": LinearConstraint([1, 1], ub=1)}, {"constraints": LinearConstraint([5, 5], ub=1)}),
+        ({"constraints": LinearConstraint([1, 1], ub=1)}, {"constraints": LinearConstraint([1, 1], 1, 1)}),
+        tuple({"constraints": NonlinearConstraint(lambda x, a=a: max(x[0], 2) ** a / 2**a, 0, 2)} for a in (1, 2)),
+    ],
+)
+def test_a_problem_that_agrees_at_the_start_is_refused(path, saved, other):
+    call = {"fun": bowl(5), "x0": [0, 0], "rng": 2, "checkpoint": path}
+    minimize(max_evals=300, **call | saved)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="belongs to another"):
+        minimize(max_evals=900, **call | other)
+    assert path.read_bytes() == before and minimize(max_evals=400, **call | saved).nfev == 400
+
+
+def test_an_objective_that_rounds_otherwise_resumes(path):
+    call = {"x0": [0, 0], "rng": 0, "checkpoint": path}
+    minimize(bowl(1), max_evals=500, **call)
+    assert minimize(lambda x: x @ x - 2 * x.sum() + 2, max_evals=600, **call).nfev == 600

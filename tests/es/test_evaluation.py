@@ -107,3 +107,27 @@ def test_calls_from_compiled_code_leak_no_reference():
     before = sys.getrefcount(result)
     minimize(lambda x: arguments.append(weakref.ref(x)) or result, [1, 1], max_evals=500)
     assert sys.getrefcount(result) == before and not any(argument() is not None for argument in arguments)
+
+
+@pytest.mark.parametrize("workers", [2, map, "executor"])
+def test_a_timeout_cancels_what_the_workers_have_not_started(workers, tmp_path):
+    def slow(x):
+        (tmp_path / x.tobytes().hex()).touch()
+        time.sleep(0.1)
+        return x @ x
+
+    with ThreadPoolExecutor(2) as executor:
+        workers = executor if workers == "executor" else workers
+        result = minimize(slow, bounds=[(0, 1)] * 3, popsize=100, timeout=0.15, workers=workers)
+    assert result.stop == ["timeout"] and len(list(tmp_path.iterdir())) == result.nfev < 10
+
+
+def test_a_distant_timeout_changes_nothing_for_workers():
+    with ThreadPoolExecutor(2) as executor:
+        assert_same_as_serial(minimize(make_objective(), workers=executor, timeout=1e30, **OPTIONS))
+
+
+@pytest.mark.parametrize("way", [{}, {"batched": True}, {"timeout": 100, "restarts": 0}])
+def test_masked_values_are_failures(way):
+    result = minimize(lambda x: np.ma.log(x) ** 2 + 5, [2.0], 3, rng=0, **way)
+    assert result.fun == pytest.approx(5) and result.x == pytest.approx(1, abs=1e-4)

@@ -3,7 +3,7 @@ import pickle
 import cma
 import numpy as np
 import pytest
-from scipy.optimize import OptimizeResult, rosen
+from scipy.optimize import LinearConstraint, OptimizeResult, rosen
 
 from fastevo import minimize
 
@@ -89,11 +89,11 @@ def test_failed_evaluations_rank_last(failure):
 
 def test_seeds_repeat_and_nothing_else_is_touched(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    before, start = pickle.dumps(np.random.get_state()), np.ones(2)
+    before, start = pickle.dumps(np.random.get_state()), np.full(2, 1.5)
     seeds = 0, 0, np.random.default_rng(0), np.random.default_rng(0), 1, None, None
     values = [minimize(rastrigin, start, 1.0, max_evals=50, rng=rng).fun for rng in seeds]
     assert values[0] == values[1] and values[2] == values[3] and len(set(values)) == 5
-    assert pickle.dumps(np.random.get_state()) == before and (start == 1).all()
+    assert pickle.dumps(np.random.get_state()) == before and (start == 1.5).all()
     assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
 
 
@@ -122,7 +122,7 @@ def test_progress_shows_a_bar(capsys):
     [
         {"max_evals": 0},
         {"max_evals": 2.5},
-        {"popsize": 1},
+        {"popsize": 3},
         {"restarts": -1},
         {"timeout": 0},
         {"target": np.nan},
@@ -136,3 +136,36 @@ def test_progress_shows_a_bar(capsys):
 def test_bad_options_are_named(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         minimize(**{"fun": sphere, "x0": [1]} | option)
+
+
+def test_the_message_tells_convergence_from_what_ended_the_search():
+    message = minimize(sphere, np.ones(3), 1.0, rng=0, max_evals=2000).message
+    assert message.startswith("Converged. The search went on") and "budget" in message
+
+
+WAYS = [{}, {"batched": True}, {"max_evals": 3000}, {"expensive": True}, {"integrality": [1, 0, 0], "expensive": True}]
+
+
+@pytest.mark.parametrize("way", [*WAYS, {"sigma0": 1.0}, {"constraints": LinearConstraint([1, 1, 1], ub=3)}])
+def test_a_start_at_the_optimum_is_the_result(way):
+    result = minimize(lambda x: rosen(x.T), [1, 1, 1], bounds=[(0, 1e20)] * 3, rng=0, **way)
+    assert result.success and result.fun == 0
+
+
+def test_a_run_that_ends_above_the_start_is_followed_by_one_from_there():
+    def well(x):
+        return min(sphere(x - 5), 1e4 * sphere(x - 1e-3) - 1)
+
+    result = minimize(well, np.zeros(4), 2.0, rng=0)
+    assert result.success and result.restarts == 0 and np.allclose(result.x, 1e-3)
+
+
+def test_a_start_that_no_run_matches_is_returned_without_success():
+    result = minimize(lambda x: sphere(x - 5) if x.any() else -1, [0, 0], rng=0)
+    assert result.fun == -1 and not result.success
+
+
+def test_a_start_is_rounded_and_counted_and_must_be_feasible():
+    result = minimize(sphere, [0.7, 0.2], integrality=[1, 0], max_evals=1)
+    assert result.x.tolist() == [1, 0.2] and result.nfev == 1
+    assert minimize(sphere, [0, 0], constraints=LinearConstraint([1, 1], 2), rng=0).fun == pytest.approx(2)

@@ -51,4 +51,4 @@ def test_the_objective_keeps_blas_threads():
 
     before, seen = threads(), []
     minimize(lambda X: seen.append(threads()) or X[:, 0], np.ones(100), batched=True, max_evals=40)
-    assert seen == [before] * 3 and threads() == before
+    assert seen == [before] * 4 and threads() == before

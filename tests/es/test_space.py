@@ -31,7 +31,7 @@ def test_any_position_decodes_inside_and_encodes_back(seed):
 
 
 @pytest.mark.parametrize("model", ["full", "separable", "limited"])
-@pytest.mark.parametrize("options", [{}, {"restarts": 2}, {"popsize": 2}, {"sigma0": 5.0}, {"x0": 1.0}])
+@pytest.mark.parametrize("options", [{}, {"restarts": 2}, {"popsize": 4}, {"sigma0": 5.0}, {"x0": 1.0}])
 def test_one_variable_with_narrow_bounds(model, options):
     result = minimize(lambda x: abs(x[0] - 1 - 3e-7), bounds=[(1, 1 + 1e-6)], model=model, rng=0, **options)
     assert result.fun < 1e-12
@@ -96,6 +96,8 @@ def test_binary_variables_and_unbounded_integers():
     [
         ({}, "x0 is needed"),
         ({"bounds": [(0, 1), (0, None)]}, "x0 is needed"),
+        ({"bounds": [(-1e300, 1e300)]}, "x0 is needed"),
+        ({"x0": [1e200], "bounds": [(0, 1e300)]}, "rescale variable 0"),
         ({"x0": [0, 5], "bounds": [(0, 1)] * 2}, "variable 1 is 5"),
         ({"x0": [0, np.nan]}, "variable 1 is nan"),
         ({"x0": []}, "x0 must be a vector"),
@@ -115,3 +117,57 @@ def test_binary_variables_and_unbounded_integers():
 def test_bad_descriptions_name_their_cause(options, cause):
     with pytest.raises(ValueError, match=cause):
         minimize(sphere, **options)
+
+
+def decay(p):
+    t = np.linspace(0, 10, 30)
+    return sphere(p[0] * np.exp(-p[1] * t) + p[2] - (5 * np.exp(-0.7 * t) + 1))
+
+
+@pytest.mark.parametrize("upper", [100, 1e4, 1e20, 1e300, 1.7e308])
+@pytest.mark.filterwarnings("error")
+def test_generous_bounds_do_not_lose_a_good_start(upper):
+    for seed in range(5):
+        result = minimize(decay, [4, 1, 1], bounds=[(0, upper)] * 3, rng=seed)
+        assert result.success and result.fun < 1e-12
+
+
+@pytest.mark.parametrize("bounds", [(-5, 5), (0, 1000)])
+def test_a_start_at_zero_searches_a_moderate_box_as_a_whole(bounds):
+    np.testing.assert_allclose(make_space([0, 0], None, [bounds] * 2).initial_stds, 0.15 * np.ptp(bounds))
+
+
+def test_a_start_drawn_from_the_box_searches_it_as_a_whole():
+    assert (make_space([70, -40, 0.5, 90, 25], None, [(-100, 100)] * 5).initial_stds == 30).all()
+
+
+def test_restarts_search_generous_bounds_as_a_whole():
+    def two_bowls(x):
+        return min(sphere(x - 1), sphere(x - 9e3) / 1e4 - 1)
+
+    stds = {}
+    options = {"x0": [2, 2], "bounds": [(0, 1e4)] * 2, "restarts": 3, "rng": 0}
+    result = minimize(two_bowls, callback=lambda r: stds.setdefault(r.restarts, r.stds.max()), **options)
+    assert stds[0] < 2 and stds[1] > 300 and result.fun == pytest.approx(-1)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_one_variable_converges_on_a_bound(sign):
+    results = [minimize(lambda x: sign * x[0], bounds=[(0, 1)], rng=seed) for seed in range(50)]
+    assert all(result.success and result.fun == min(sign, 0) for result in results)
+
+
+@pytest.mark.parametrize("sigma0", [1e-20, [1, 1e-17]])
+def test_a_step_size_below_the_resolution_of_the_start_is_raised(sigma0):
+    assert minimize(sphere, [1, 2], sigma0, rng=0).fun < 1e-12
+
+
+@pytest.mark.parametrize("bounds", [(-3, 3), (-0.5, 3)])
+def test_no_integer_is_minus_zero(bounds):
+    seen = []
+    minimize(lambda x: seen.extend(x) or sphere(x), [-0.2] * 3, bounds=[bounds] * 3, integrality=True, rng=0)
+    assert 0 in seen and not any(np.signbit(x) for x in seen if x == 0)
+
+
+def test_bounds_from_an_iterator():
+    assert minimize(sphere, bounds=zip([1, 2], [5, 5], strict=True), rng=0).x.tolist() == [1, 2]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.optimize import rosen
 
 from fastevo import minimize
 
@@ -60,3 +61,17 @@ def test_the_other_limits(name, value):
 def test_bad_tolerances_are_refused(tolerances):
     with pytest.raises(ValueError, match="tolerance"):
         minimize(sphere, [1], tolerances=tolerances)
+
+
+@pytest.mark.parametrize("n", [2, 3])
+@pytest.mark.parametrize("bound", [1e6, 1e10, 1e14])
+def test_a_huge_descent_into_a_narrow_valley_is_no_convergence(bound, n):
+    results = [minimize(rosen, bounds=[(-bound, bound)] * n, rng=seed) for seed in range(4)]
+    assert all(result.success == (result.fun < 1e-9) for result in results)
+
+
+@pytest.mark.parametrize("options", [{}, {"bounds": [(0, None)] * 2}, {"expensive": True}])
+@pytest.mark.parametrize("units", [[1e-15, 1e-15], [1e-12, 1e-12], [1e-14, 1]])
+def test_a_tiny_start_is_resolved(units, options):
+    result = minimize(lambda x: sphere(x / units - 3), units, rng=0, **options)
+    assert result.success and result.fun < 1e-6
