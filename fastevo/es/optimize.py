@@ -79,7 +79,8 @@ def minimize(
     timeout : float, optional
         A cap in seconds. Evaluations under way are finished.
     popsize : int, optional
-        Candidates a generation in the first run, at least 4. By default `4 + 3 ln(n)`.
+        Candidates a generation in the first run, at least 4. By default `4 + 3 ln(n)`, or more for
+        dozens of integers beside continuous variables.
     restarts : int, optional
         Restart this many times, unless the target or a cap comes first.
     rng : int or numpy.random.Generator, optional

@@ -75,7 +75,9 @@ class Search:
     """
 
     def __init__(self, space: Space, settings: Settings, restarts: Restarts | None = None) -> None:
-        popsize = default_popsize(space.n) if settings.popsize is None else settings.popsize
+        popsize = settings.popsize
+        if popsize is None:
+            popsize = max(default_popsize(space.n), space.popsize_for_integers(0.8))
         self.space, self.settings = space, settings
         self.first_popsize = whole_number(popsize, "popsize", 2)
         self.restarts = restarts or Restarts()
@@ -323,7 +325,10 @@ class Search:
         if converged and self._is_above_start(run):
             converged, message = False, "no run did as well as x0"
         converged |= self.restarts.is_settled(self.ledger.best_value)
-        if not converged or run.popsize < LEAST_SOUND_POPSIZE:
+        least = max(LEAST_SOUND_POPSIZE, self.space.popsize_for_integers(0.6))
+        if converged and run.popsize < least:
+            converged, message = False, f"{message}, which proves nothing here with a popsize below {least}"
+        if not converged:
             return False, f"Stopped without converging: {message}."
         if stop and (run is not self.run or stop[0] in ("maxfevals", "timeout", "callback")):
             return True, f"Converged. The search went on, and ended because {message}."

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from fastevo._native.jit import jit
+from fastevo.es.constants import default_popsize
 from fastevo.es.struct import Array, Scalar, Struct
 
 # In standard deviations. A snapped row ranks better than its step deserves, which misleads a small search.
@@ -19,6 +20,7 @@ _SNAP, _SHORT_SNAP, _SMALL_POPULATION = 3.0, 0.5, 5
 _BOX_SHARE = 0.15  # of a variable's range: its default standard deviation
 _SNUG, _SNUG_AROUND_ZERO = 20, 2000  # the widest range, in magnitudes of x0, that tells a variable's scale
 _FINEST = 1e-13  # the least initial standard deviation, as a share of x0: rounding would swallow the steps
+_MOST_INTEGERS = 500  # that the population grows with
 _HUGE = 1e150  # squares of larger numbers overflow
 
 
@@ -100,6 +102,14 @@ class Space(Struct):
     def integer_variables(self) -> np.ndarray:
         """The indices of the integer variables that are searched."""
         return self.searched[self.integer == 1]
+
+    def popsize_for_integers(self, each: float) -> int:
+        """A population with about `each` candidates an integer, or 0 unless continuous variables lie beside them.
+
+        Integers send samples astray, and in too small a population that shrinks the continuous steps on a slope.
+        """
+        count = 0 if self.is_plain else int(self.integer.sum())
+        return max(default_popsize(count), int(each * min(count, _MOST_INTEGERS))) if 0 < count < self.n else 0
 
     def leading(self, count: int) -> "Space":
         """The space cut off after its first `count` search coordinates."""

@@ -171,3 +171,16 @@ def test_no_integer_is_minus_zero(bounds):
 
 def test_bounds_from_an_iterator():
     assert minimize(sphere, bounds=zip([1, 2], [5, 5], strict=True), rng=0).x.tolist() == [1, 2]
+
+
+def test_too_small_a_population_for_its_integers_claims_no_success():
+    options = {"bounds": [(-50, 50)] * 30, "integrality": [1, 0] * 15, "batched": True, "rng": 0}
+    small, default = (minimize(lambda X: ((X - 1.3) ** 2).sum(axis=1), popsize=p, **options) for p in (5, None))
+    assert not small.success and "popsize below 12" in small.message
+    assert default.success and default.fun == pytest.approx(15 * 0.09)
+
+
+def test_many_integers_do_not_stall_the_continuous_variables():
+    options = {"bounds": [(-50, 50)] * 120, "integrality": [1, 0] * 60, "batched": True, "rng": 0}
+    result = minimize(lambda X: ((X - 1.3) ** 2).sum(axis=1), **options)
+    assert result.success and result.fun == pytest.approx(60 * 0.09)
