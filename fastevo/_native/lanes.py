@@ -136,6 +136,7 @@ def _loader(size_in_bytes: int) -> Any:
 
 load = _loader(REGISTER_BYTES)
 load_panel = _loader(PANEL_BYTES)
+load_eight = _loader(4 * SQUARE)  # of float32
 
 
 @intrinsic

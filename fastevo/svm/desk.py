@@ -24,6 +24,7 @@ LEDGER = np.dtype(
         ("leader", "i8"),  # the row of the board, or -1 for a thread that only helps
         ("max_steps", "i8"),
         ("max_block", "i8"),
+        ("usual_block", "i8"),  # the most in a round without a Newton step
         ("deadline", "f8"),
         ("seconds_a_value", "f8"),
         ("shrinking", "?"),
@@ -44,6 +45,7 @@ LEDGER = np.dtype(
         ("creep", "i8"),  # steps since the last Newton step
         ("drift", "f8"),  # times a row's sensitivity, bounds the rounding error in its gradient
         ("floor", "f8"),  # the error that even float64 leaves in a gradient
+        ("least_floor", "f8"),  # the linear term's part of that
         # Totals.
         ("rounds", "i8"),
         ("traced", "i8"),

@@ -51,7 +51,7 @@ class Solver:
             self._store(sizes)
         settings = self.settings._replace(cache_bytes=self.settings.cache_bytes - self._stored_bytes)
         settings = settings if max_steps is None else settings._replace(max_steps=max_steps)
-        plan = plan_for(self._source, sizes[order], settings)
+        plan = plan_for(self._source, sizes[order], settings, len(programs.scales))
         if self._values is not None and len(order) == 1:
             plan = plan._replace(
                 variables=max(plan.variables, len(self._values)), cache_values=0, stored_values=self._values

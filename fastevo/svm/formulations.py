@@ -5,6 +5,7 @@ Rows with a bound of zero take no part. Coefficients are laid out and signed as 
 pair is positive, and in the pair (a, b) rows of class a use coefficient row b - 1, those of class b row a.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ class Solution(NamedTuple):
     intercepts: np.ndarray  # (pairs,) for the kernel as the solver saw it, which may be centred
     outcomes: np.ndarray  # (pairs,) OUTCOME records
     bounded: int  # support vectors with a multiplier at its bound
+
+
+Reader = Callable[[Programs], Solution]  # of one stage, once it is solved
 
 
 @lru_cache(maxsize=4)
@@ -61,15 +65,10 @@ def largest_nu(labels: np.ndarray, bounds: np.ndarray) -> float:
     return float(2 * totals.min() / (totals.min() + totals.max())) if len(totals) > 1 else 0.0
 
 
-def classify(
-    solver: Solver,
-    labels: np.ndarray,
-    bounds: np.ndarray,
-    tol: float,
-    nu: float = 0.0,
-    start: Solution | None = None,
-) -> Solution:
-    """C-SVC, or nu-SVC if `nu` is given, for each pair of the classes 0, 1, ... in `labels`."""
+def pose_pairs(
+    labels: np.ndarray, bounds: np.ndarray, tol: float, nu: float, start: Solution | None
+) -> tuple[Programs, Reader]:
+    """A program for each pair of the classes 0, 1, ... in `labels`."""
     rows = np.argsort(labels, kind="stable")
     rows = rows[bounds[rows] > 0]
     n_classes = int(labels.max()) + 1
@@ -88,15 +87,31 @@ def classify(
         for position, count, slot in sides[pair]:
             guess[slot, position : position + count] = 0
     tolerances, margin = _tolerances(tol, masses), 0.0 if nu else 1.0
-    programs = Programs(rows, bounds[rows], np.zeros(len(rows)), margin, sides, masses, tolerances, guess, outcomes)
+
+    def read(solved: Programs) -> Solution:
+        # A class without rows loses to any other everywhere.
+        intercepts = (solved.outcomes["level"] + solved.outcomes["second_level"]) / 2 + empty
+        return _solution(solved, solved.alphas, intercepts, ends)
+
+    return Programs(rows, bounds[rows], np.zeros(len(rows)), margin, sides, masses, tolerances, guess, outcomes), read
+
+
+def classify(
+    solver: Solver,
+    labels: np.ndarray,
+    bounds: np.ndarray,
+    tol: float,
+    nu: float = 0.0,
+    start: Solution | None = None,
+) -> Solution:
+    """C-SVC, or nu-SVC if `nu` is given."""
+    programs, read = pose_pairs(labels, bounds, tol, nu, start)
     solver.solve(programs)
-    if nu:
-        programs = _resolve_narrow_margins(solver, programs)
-    outcomes = programs.outcomes
-    # A class without rows loses to any other everywhere.
-    solution = _solution(programs, programs.alphas, (outcomes["level"] + outcomes["second_level"]) / 2 + empty, ends)
-    margins = nu_margins(outcomes)
-    return _with_unit_margins(solution, np.where(margins != 0, margins, 1.0)) if nu else solution
+    if not nu:
+        return read(programs)
+    programs = _resolve_narrow_margins(solver, programs)
+    margins = nu_margins(programs.outcomes)
+    return _with_unit_margins(read(programs), np.where(margins != 0, margins, 1.0))
 
 
 def nu_margins(outcomes: np.ndarray) -> np.ndarray:
@@ -133,6 +148,25 @@ def _with_unit_margins(solution: Solution, margins: np.ndarray) -> Solution:
     return solution._replace(coefficients=solution.coefficients / divisors, intercepts=solution.intercepts / margins)
 
 
+def pose_tube(
+    y: np.ndarray, bounds: np.ndarray, tol: float, epsilon: float, nu: float, start: Solution | None
+) -> tuple[Programs, Reader]:
+    """The one program of regression."""
+    rows = np.flatnonzero(bounds)
+    sides = np.array([[[0, len(rows), 0], [0, len(rows), 1]]])
+    masses, outcomes = np.array([nu * bounds.sum() / 2 if nu else 0.0]), np.zeros(1, OUTCOME)
+    guess, tolerances = _guess(start, rows, len(y), 1).repeat(2, axis=0), np.array([float(tol)])
+    # The level of the targets only moves the intercept, and would cost the gradient its last digits.
+    middle = y[rows].min() / 2 + y[rows].max() / 2
+
+    def read(solved: Programs) -> Solution:
+        intercepts = (solved.outcomes["level"] + solved.outcomes["second_level"]) / 2 + middle
+        return _solution(solved, solved.alphas.sum(axis=0, keepdims=True), intercepts, np.array([len(rows)]))
+
+    targets, margin = y[rows] - middle, -float(epsilon)
+    return Programs(rows, bounds[rows], targets, margin, sides, masses, tolerances, guess, outcomes), read
+
+
 def regress(
     solver: Solver,
     y: np.ndarray,
@@ -144,31 +178,14 @@ def regress(
     start: Solution | None = None,
 ) -> Solution:
     """Epsilon-SVR, or nu-SVR if `nu` is given."""
-    rows = np.flatnonzero(bounds)
-    sides = np.array([[[0, len(rows), 0], [0, len(rows), 1]]])
-    masses, outcomes = np.array([nu * bounds.sum() / 2 if nu else 0.0]), np.zeros(1, OUTCOME)
-    guess = _guess(start, rows, len(y), 1).repeat(2, axis=0)
-    # The level of the targets only moves the intercept, and would cost the gradient its last digits.
-    middle = y[rows].min() / 2 + y[rows].max() / 2
-    programs = Programs(
-        rows,
-        bounds[rows],
-        y[rows] - middle,
-        -float(epsilon),
-        sides,
-        masses,
-        np.array([float(tol)]),
-        guess,
-        outcomes,
-    )
+    programs, read = pose_tube(y, bounds, tol, epsilon, nu, start)
     solver.solve(programs)
-    if nu and programs.alphas.all(axis=0).any() and not outcomes["status"][0]:
+    if nu and programs.alphas.all(axis=0).any() and not programs.outcomes["status"][0]:
         # The tube has no width, and rows have both multipliers. Their sum must meet the tolerance across groups.
-        steps, programs.tolerances[0] = outcomes["steps"][0], tol / 4
+        steps, programs.tolerances[0] = programs.outcomes["steps"][0], tol / 4
         solver.solve(programs)
-        outcomes["steps"] += steps
-    intercepts = (outcomes["level"] + outcomes["second_level"]) / 2 + middle
-    return _solution(programs, programs.alphas.sum(axis=0, keepdims=True), intercepts, np.array([len(rows)]))
+        programs.outcomes["steps"] += steps
+    return read(programs)
 
 
 def enclose(solver: Solver, bounds: np.ndarray, tol: float, nu: float, start: Solution | None = None) -> Solution:

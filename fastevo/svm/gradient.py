@@ -69,7 +69,7 @@ def fill_cache(bench: Bench, desk: Desk, active: np.ndarray, chosen: np.ndarray)
     # shape, so many variables still violate it that most rows will be needed anyway.
     shaped = used < columns // 8 <= used + new
     crowded = shaped and share_near(variables, active, 0.0) * len(active) > 0.6 * columns
-    if columns <= room and (columns <= _CACHE_ALL_UP_TO or crowded):
+    if columns <= room and (columns <= _CACHE_ALL_UP_TO or crowded or len(chosen) == len(active)):
         used, new, kind = 0, columns, jobs.CACHE_ALL
         for place in range(columns):
             desk.slots[place], sources[place] = place, targets[place]

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastevo._native.atomics import atomic_add, atomic_read, atomic_swap
 from fastevo._native.bare import bare_helper
-from fastevo._native.lanes import add_to, full_like, load_panel, store
+from fastevo._native.lanes import SQUARE, add_to, full_like, load_eight, load_panel, prefetch, store, store_transposed
 from fastevo.svm.kernels import LANES, Kernel, Scratch, Sums, evaluate, project_rows
 
 PRODUCT = 0  # sums = weights @ K(sources, targets)
@@ -75,6 +75,9 @@ def _copy_cached(cache: np.ndarray, stride: int, slots: np.ndarray, places: np.n
     for k in range(len(slots)):
         row, out = cache[slots[k] * stride :], block[k * row_stride(len(places)) :]
         store(out, (len(places) - 1) // LANES * LANES, full_like(load_panel(cache, 0), 0))
+        ahead = slots[min(k + 1, len(slots) - 1)] * stride
+        for column in range(0, stride if 16 * len(places) > stride else 0, 16):
+            prefetch(cache, ahead + column)
         for column in range(len(places)):
             out[column] = row[np.uint64(places[column])]
 
@@ -82,10 +85,24 @@ def _copy_cached(cache: np.ndarray, stride: int, slots: np.ndarray, places: np.n
 @bare_helper
 def _mirror(matrix: np.ndarray, stride: int, first: int, last: int) -> None:
     """Fill rows `first` to `last`, left of the diagonal, from the columns above it."""
-    for start in range(0, last, 16):
-        for row in range(first, last):
-            for column in range(start, min(start + 16, row)):
-                matrix[np.uint64(row * stride + column)] = matrix[np.uint64(column * stride + row)]
+    squared = last // SQUARE * SQUARE
+    for column in range(0, squared, SQUARE):
+        for row in range(max(first, column + SQUARE), squared, SQUARE):
+            above = column * stride + row
+            square = (
+                load_eight(matrix, above),
+                load_eight(matrix, above + stride),
+                load_eight(matrix, above + 2 * stride),
+                load_eight(matrix, above + 3 * stride),
+                load_eight(matrix, above + 4 * stride),
+                load_eight(matrix, above + 5 * stride),
+                load_eight(matrix, above + 6 * stride),
+                load_eight(matrix, above + 7 * stride),
+            )
+            store_transposed(matrix, row * stride + column, stride, square)
+    for row in range(first, last):
+        for column in range(row // SQUARE * SQUARE if row < squared else 0, row):
+            matrix[np.uint64(row * stride + column)] = matrix[np.uint64(column * stride + row)]
 
 
 @bare_helper
@@ -135,7 +152,8 @@ def post_job(board: Board, leader: int, kind: int, wide: bool, shape: tuple[int,
     job, (n_sources, n_targets) = board.counters[leader], shape
     panels, panel_seconds = (n_targets + LANES - 1) // LANES, (n_sources + 32) * LANES * seconds_a_value
     # Several items a thread even out the work. Each is worth sharing, yet soon enough over for Ctrl-C.
-    share = min(panels // (6 * board.signals[THREADS] - 5), 2048 // LANES, int(0.05 / panel_seconds))
+    parts = max(6 * board.signals[THREADS] - 5, 8 * (kind == CACHE_ALL))  # Each part's square is computed whole.
+    share = min(panels // parts, 2048 // LANES, int(0.05 / panel_seconds))
     share = max(share, int(4e-6 / panel_seconds) + 1)
     job[KIND], job[WIDE], job[N_SOURCES], job[N_TARGETS] = kind, wide, n_sources, n_targets
     job[ITEM_SIZE], job[FINISHED] = share * LANES, 0

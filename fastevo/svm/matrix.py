@@ -94,6 +94,12 @@ class KernelMatrix:
         stored._adopt(PRECOMPUTED, self.kernel.sources._replace(values=read_only(dots), stride=len(dots)))
         return stored
 
+    def with_values(self, values: np.ndarray) -> "KernelMatrix":
+        """The same matrix, looked up in `values`. Unlike a user's matrix, it is known to survive float32."""
+        stored = KernelMatrix(KernelSpec("precomputed"), values)
+        stored.sensitivity, stored.float32_limit = self.sensitivity, self.float32_limit
+        return stored
+
     def _measure(self, X: Any, unused_norms: Any) -> tuple[Any, np.ndarray, np.ndarray]:
         """`X`, contiguous or if sparse centred; and each centred row's scaled squared norm and count of non-zeros."""
         if not sp.issparse(X):

@@ -12,7 +12,7 @@ from fastevo.svm.jobs import Board, row_stride
 from fastevo.svm.kernels import DENSE, LANES, PRECOMPUTED
 from fastevo.svm.matrix import KernelMatrix
 from fastevo.svm.newton import MAX_FREE, Face
-from fastevo.svm.rounds import MAX_BLOCK
+from fastevo.svm.rounds import ALWAYS_WHOLE, MAX_BLOCK
 from fastevo.svm.selection import BINS, DETAIL, EXTENT, Variables
 from fastevo.svm.smo import MEMBER, Block
 from fastevo.svm.solver import MAX_DEPTH, SHRINK_SHARE
@@ -20,6 +20,8 @@ from fastevo.svm.solver import MAX_DEPTH, SHRINK_SHARE
 _BYTES_A_VARIABLE = 160  # of a leader's desk and row of the board
 _SECONDS_FOR_A_THREAD = 5e-4  # the least work that pays for starting one
 _LOOKED_UP_BLOCK = 384  # Gathering a working set's matrix reads nearly whole rows, so a small one is faster.
+_WHOLE_UP_TO = 2048  # variables that may all be in the working set, if their matrix is cached
+_MOST_REUSES = 5.7  # of a cached value by stages. The cheapest kernels are faster to compute than to read.
 _STORED_UP_TO = 3200  # rows in a program
 _ONE_SEGMENT, _ONE_OUTPUT = np.array([2**62]), np.zeros((1, 1), np.int64)
 
@@ -78,18 +80,25 @@ def _collapses(matrix: KernelMatrix) -> bool:
     return matrix.spec.name == "linear" and matrix.storage != PRECOMPUTED
 
 
-def plan_for(matrix: KernelMatrix, sizes: np.ndarray, settings: Settings) -> Plan:
+def _gains_from_a_cache(matrix: KernelMatrix, sizes: np.ndarray, reuses: float) -> bool:
+    """Fresh memory costs as much to touch as a cheap kernel does to compute, unless later programs reuse it."""
+    variables = int(sizes.max())
+    least_cost = 7e-10 if len(sizes) > 2 or variables <= 1536 else 2e-9
+    return matrix.float32_limit > 0 and (variables <= ALWAYS_WHOLE or matrix.seconds_a_value * reuses > least_cost)
+
+
+def plan_for(matrix: KernelMatrix, sizes: np.ndarray, settings: Settings, stages: int) -> Plan:
     variables, cost = int(sizes.max()), matrix.seconds_a_value
     # One program may use all the memory. Of several, two at least run side by side.
     allowance = min(settings.cache_bytes, 2**60) / min(len(sizes), 2)
-    largest = _LOOKED_UP_BLOCK if matrix.storage == PRECOMPUTED else MAX_BLOCK
+    entries = variables * row_stride(variables)
+    caches = _gains_from_a_cache(matrix, sizes, min(stages, _MOST_REUSES) if 8 * entries <= allowance else 1)
+    largest = variables if caches and variables <= _WHOLE_UP_TO else MAX_BLOCK
     block = min(variables, largest, max(math.isqrt(int(allowance / 16)), 64))
     block_bytes = 8 * block * row_stride(block)
-    # Fresh memory costs as much to touch as a cheap kernel does to compute, unless later programs reuse it.
-    dear = cost > (7e-10 if len(sizes) > 2 or variables <= 1536 else 2e-9) and matrix.float32_limit > 0
-    cache_values = dear * min(variables * row_stride(variables), int(max(allowance - block_bytes, 0) / 64) * 16)
+    cache_values = caches * min(entries, int(max(allowance - block_bytes, 0) / 64) * 16)
     leader_bytes = block_bytes + 4 * cache_values + _BYTES_A_VARIABLE * variables
-    seconds = len(sizes) * (1e-5 + variables * (2e-7 + variables * cost / 2))
+    seconds = stages * len(sizes) * (1e-5 + variables * (2e-7 + variables * cost / 2))
     threads = max(min(settings.threads, int(seconds / _SECONDS_FOR_A_THREAD)), 1)
     affordable = (2 * allowance + _BYTES_A_VARIABLE * 2 * variables) // leader_bytes
     return Plan(
@@ -156,6 +165,8 @@ def new_ledgers(matrix: KernelMatrix, plan: Plan, settings: Settings) -> np.ndar
     ledgers["leader"] = [thread if thread < plan.leaders else -1 for thread in range(plan.threads)]
     ledgers["max_steps"], ledgers["deadline"] = settings.max_steps, settings.deadline
     ledgers["max_block"], ledgers["shrinking"] = plan.block, settings.shrinking
+    looks_up = matrix.storage == PRECOMPUTED and not plan.cache_values
+    ledgers["usual_block"] = min(plan.block, _LOOKED_UP_BLOCK) if looks_up else plan.block
     ledgers["seconds_a_value"], ledgers["float32"] = matrix.seconds_a_value, matrix.float32_limit > 0
     ledgers["linear"], ledgers["stored"] = _collapses(matrix), plan.stored_values is not None
     return ledgers

@@ -6,6 +6,8 @@
 A program has two *sides*, each a run of rows: multipliers of side 0 lie in [0, bound], those of side 1 in
 [-bound, 0]. A class pair puts a class on each side, regression has all rows on both, and one-class leaves side 1
 empty. Either both sides form one group with sum 0, or each is a group whose sum has the size `mass`.
+
+A program without a mass may have *stages*, which scale its bounds ever wider. Each starts from the one before.
 """
 
 from typing import NamedTuple
@@ -23,6 +25,7 @@ OUTCOME = np.dtype(
         ("status", "i8"),
         ("steps", "i8"),
         ("gap", "f8"),
+        ("seconds", "f8"),
         ("level", "f8"),  # the first group's mean gradient over its free variables
         ("second_level", "f8"),  # the last group's
         ("most", "f8"),  # the first group's largest gradient of a variable that can rise
@@ -41,8 +44,9 @@ class Programs(NamedTuple):
     sides: np.ndarray  # (programs, 2, 3): the first position, their count, and the row of `alphas` that they use
     masses: np.ndarray  # (programs,) 0 for one group with sum 0
     tolerances: np.ndarray  # (programs,) the gap to reach
-    alphas: np.ndarray  # (slots, positions): a guess going in, the solution coming out
-    outcomes: np.ndarray  # (programs,) OUTCOME records
+    alphas: np.ndarray  # (stages * slots, positions): a guess going in, the solution coming out
+    outcomes: np.ndarray  # (stages * programs,) OUTCOME records
+    scales: np.ndarray = np.ones(1)  # (stages,) of the bounds
 
 
 @bare_helper
@@ -54,6 +58,11 @@ def count_groups(programs: Programs, index: int) -> int:
 def _variable(sides: np.ndarray, side: int, k: int) -> int:
     """A row's two variables are neighbours, so that they can share its kernel values."""
     return 2 * k + side if sides[0, START] == sides[1, START] and sides[1, COUNT] else side * sides[0, COUNT] + k
+
+
+@bare_helper
+def _slot(programs: Programs, side: np.ndarray, stage: int) -> int:
+    return stage * (len(programs.alphas) // len(programs.scales)) + side[SLOT]
 
 
 @bare_helper
@@ -74,18 +83,19 @@ def _fill_to(mass: float, sides: np.ndarray, side: int, details: np.ndarray) -> 
 
 
 @bare_helper
-def pose(programs: Programs, index: int, variables: Variables) -> int:
+def pose(programs: Programs, index: int, stage: int, variables: Variables) -> int:
     """Set up a program's variables at the feasible point next to its guess. Returns their number."""
     sides, mass, lighter = programs.sides[index], programs.masses[index], np.inf
     for side in range(2):
-        sign, total, guess = 1 - 2 * side, 0.0, programs.alphas[sides[side, SLOT], sides[side, START] :]
+        sign, total = 1 - 2 * side, 0.0
+        guess = programs.alphas[_slot(programs, sides[side], stage), sides[side, START] :]
         for k in range(sides[side, COUNT]):
             total += max(sign * guess[k], 0.0)
         # A hair more keeps multipliers at their bound in spite of rounding.
         stretch, total = mass / total * (1 + 1e-13) if mass > 0 and total > 0 else 1.0, 0.0
         for k in range(sides[side, COUNT]):
             variable, position = _variable(sides, side, k), sides[side, START] + k
-            detail, bound = variables.details[variable], programs.bounds[position]
+            detail, bound = variables.details[variable], programs.bounds[position] * programs.scales[stage]
             size = min(max(sign * guess[k] * stretch, 0.0), bound)
             detail.alpha = sign * size
             detail.low = -bound if side else 0.0
@@ -103,9 +113,32 @@ def pose(programs: Programs, index: int, variables: Variables) -> int:
 
 
 @bare_helper
-def store_solution(programs: Programs, index: int, variables: Variables) -> None:
-    sides = programs.sides[index]
+def widen(programs: Programs, index: int, stage: int, variables: Variables) -> float:
+    """Give the last stage's solution this one's bounds. Returns the factor by which its multipliers grew."""
+    sides, held, total = programs.sides[index], 0.0, 0.0
+    for detail in variables.details[: sides[0, COUNT] + sides[1, COUNT]]:
+        total += abs(detail.alpha)
+        held += abs(detail.alpha) if detail.alpha == detail.low + detail.high else 0.0
+    # Where bounded multipliers carry a program, all grow with the bounds. Otherwise they hardly change.
+    growth = programs.scales[stage] / programs.scales[stage - 1]
+    grows = 2.2 * held > total and growth * total < 1e100
     for side in range(2):
         for k in range(sides[side, COUNT]):
-            alpha = variables.details[_variable(sides, side, k)].alpha
-            programs.alphas[sides[side, SLOT], sides[side, START] + k] = alpha
+            variable, position = _variable(sides, side, k), sides[side, START] + k
+            detail, bound = variables.details[variable], programs.bounds[position] * programs.scales[stage]
+            size = abs(detail.alpha)
+            if grows:
+                size = bound if size == detail.high - detail.low else min(size * growth, bound)
+            detail.low = -bound if side else 0.0
+            detail.high = 0.0 if side else bound
+            set_alpha(variables, variable, (1 - 2 * side) * size, 0)
+    return growth if grows else 1.0
+
+
+@bare_helper
+def store_solution(programs: Programs, index: int, stage: int, variables: Variables) -> None:
+    sides = programs.sides[index]
+    for side in range(2):
+        alphas = programs.alphas[_slot(programs, sides[side], stage), sides[side, START] :]
+        for k in range(sides[side, COUNT]):
+            alphas[k] = variables.details[_variable(sides, side, k)].alpha

@@ -1,5 +1,7 @@
 """One round: choose a working set, store its kernel matrix, run SMO on it, and update the gradient."""
 
+from typing import Any
+
 import numpy as np
 
 from fastevo._native.bare import bare_helper
@@ -18,37 +20,50 @@ from fastevo.svm.gradient import fill_cache, update_gradient
 from fastevo.svm.jobs import Bench, row_stride
 from fastevo.svm.newton import MAX_FREE, run_newton
 from fastevo.svm.selection import CAN_FALL, CAN_RISE, CHOSEN, FREE, GROUP_SHIFT, add_violators, set_alpha
-from fastevo.svm.smo import run_smo
+from fastevo.svm.smo import Block, run_smo
 
 MAX_BLOCK = 1024
+ALWAYS_WHOLE = 512  # variables: of so few, a step on all costs less than choosing among them
 _BLOCK_REDUCTION = 0.25  # A working set is solved until its gap is this share of the active variables'.
 
 
 @bare_helper
-def _choose(desk: Desk, active: np.ndarray, free: int) -> int:
-    """Fill in the working set and return its size.
+def _least_size(n_active: int) -> int:
+    return min(max(int(3.5 * np.sqrt(n_active)), 32), 512)
 
-    A small set wastes few kernel values, and a large one spreads the cost of a pass over the active variables. It
-    grows with the free variables, since those have to settle together.
+
+@bare_helper
+def _working_size(ledger: Any, n_active: int, free: int, largest: int) -> int:
+    """A small working set wastes few kernel values, and a large one spreads the cost of a pass over the active
+    variables. It grows with the free variables, since those have to settle together.
     """
+    size = min(_least_size(n_active) + 3 * free // 2, largest, MAX_BLOCK)
+    # A cache with a column for each variable can serve as their matrix, which saves gathering one.
+    in_place = ledger.caching and n_active == ledger.cache_columns
+    whole = min(max(3 * size, ALWAYS_WHOLE) if in_place else 3 * size // 2, largest)
+    return n_active if n_active <= whole else size
+
+
+@bare_helper
+def _choose(desk: Desk, active: np.ndarray, size: int, free: int, newton: bool) -> int:
+    """Fill in a working set of up to `size` variables, and return their number."""
     ledger, variables, chosen = desk.ledger[0], desk.variables, desk.chosen
-    base = min(max(int(3.5 * np.sqrt(len(active))), 32), 512)
-    size = min(base + 3 * free // 2, ledger.max_block)
-    if len(active) <= min(3 * size // 2, ledger.max_block):
-        for k in range(len(active)):
+    if size == len(active):
+        for k in range(size):
             chosen[k] = active[k]
-        return len(active)
-    # The newest free variables of the last round stay: they are the ones that the others push against.
-    kept = 0
-    for k in range(ledger.block_size):
-        chosen[kept] = chosen[k]
-        kept += variables.status[chosen[k]] & FREE == FREE
-    count = min(kept, size * 3 // 4 if ledger.caching else size // 2)
+        return size
+    # The newest free variables of the last round stay: they are the ones that the others push against. Newton's
+    # step gains little unless it has all free ones.
+    kept, everyone = 0, newton and 8 * free <= 7 * size
+    for variable in active if everyone else chosen[: ledger.block_size]:
+        chosen[kept] = variable
+        kept += variables.status[variable] & FREE == FREE
+    count = min(kept, free if everyone else size * 3 // 4 if ledger.caching else size // 2)
     for k in range(count):
         chosen[k] = chosen[kept - count + k]
         variables.status[chosen[k]] |= CHOSEN
     if ledger.caching:  # Each newcomer costs a whole row, whether or not it changes.
-        size = min(size, count + base // 2 + free // 4)
+        size = min(size, count + _least_size(len(active)) // 2 + free // 4)
     for side in range(2 * ledger.groups):
         status = (CAN_FALL if side & 1 else CAN_RISE) | side >> 1 << GROUP_SHIFT
         wanted = (size - count) // (2 * ledger.groups - side)
@@ -57,10 +72,11 @@ def _choose(desk: Desk, active: np.ndarray, free: int) -> int:
 
 
 @bare_helper
-def _load(bench: Bench, desk: Desk, chosen: np.ndarray, wide: bool) -> None:
-    """Copy the working set's variables, and store its kernel matrix."""
+def _load(bench: Bench, desk: Desk, chosen: np.ndarray, wide: bool) -> bool:
+    """Copy the working set's variables, and store its kernel matrix. Returns whether the cache itself is that."""
     ledger, variables, board = desk.ledger[0], desk.variables, bench.board
     cached = ledger.caching and not wide
+    in_place = cached and len(chosen) == ledger.cache_columns
     for k in range(len(chosen)):
         member, detail, row = desk.members[k], variables.details[chosen[k]], variables.rows[chosen[k]]
         member.alpha = desk.chosen_saved[k] = detail.alpha
@@ -70,7 +86,10 @@ def _load(bench: Bench, desk: Desk, chosen: np.ndarray, wide: bool) -> None:
         member.gradient = variables.gradient[chosen[k]] - variables.extents[member.group].level
         board.sources[ledger.leader, k] = desk.slots[detail.place] if cached else row
         board.targets[ledger.leader, k] = detail.place if cached else row
-    run_job(bench, ledger, jobs.CACHED_BLOCK if cached else jobs.BLOCK, wide, (len(chosen), len(chosen)))
+        in_place = in_place and desk.slots[detail.place] == detail.place == k
+    if not in_place:
+        run_job(bench, ledger, jobs.CACHED_BLOCK if cached else jobs.BLOCK, wide, (len(chosen), len(chosen)))
+    return in_place
 
 
 @bare_helper
@@ -94,15 +113,17 @@ def run_round(bench: Bench, desk: Desk, active: np.ndarray, goal: float) -> bool
     """Bring the active variables closer to a gap of `goal`. Returns whether the precision in use was up to it."""
     ledger, extents = desk.ledger[0], desk.variables.extents
     free = extents[0].free + (extents[1].free if ledger.groups == 2 else 0)
-    size = ledger.block_size = _choose(desk, active, free)
+    size = _working_size(ledger, len(active), free, ledger.usual_block)
+    newton_size = _working_size(ledger, len(active), free, ledger.max_block)
     # Newton's turn comes when SMO has had many steps for each free variable, and has taken longer than it will.
     creep_seconds = ledger.creep * (4e-8 + 1.5e-10 * size)
-    newton_seconds = free * free * free * 1e-10 + size * size * ledger.seconds_a_value
+    newton_seconds = free * free * free * 1e-10 + newton_size * newton_size * ledger.seconds_a_value
     newton = free <= MAX_FREE and ledger.creep > 6 * free + 200 and creep_seconds > newton_seconds
+    size = ledger.block_size = _choose(desk, active, newton_size if newton else size, free, newton)
     chosen, members = desk.chosen[:size], desk.members[:size]
     charge(ledger, SELECTION)
     ledger.caching = ledger.caching and fill_cache(bench, desk, active, chosen)
-    _load(bench, desk, chosen, ledger.wide or newton)
+    in_place = _load(bench, desk, chosen, ledger.wide or newton)
     charge(ledger, KERNEL_VALUES)
 
     goal = max(goal, 1e-4 * ledger.gap) if size == len(active) else max(goal / 2, _BLOCK_REDUCTION * ledger.gap)
@@ -113,7 +134,10 @@ def run_round(bench: Bench, desk: Desk, active: np.ndarray, goal: float) -> bool
     if ledger.wide or newton:
         steps = run_smo(desk.wide, row_stride(size), members, ledger.groups, goal, max_steps)
     else:
-        steps = run_smo(desk.narrow, row_stride(size), members, ledger.groups, goal, max_steps)
+        narrow = desk.narrow
+        matrix = bench.board.caches[ledger.leader] if in_place else narrow.matrix
+        block = Block(matrix, narrow.gradient, narrow.diagonal, narrow.barriers)
+        steps = run_smo(block, row_stride(size), members, ledger.groups, goal, max_steps)
     _keep(desk, chosen, len(active))
     ledger.creep = steps if newton else ledger.creep + steps
     ledger.steps, ledger.rounds = ledger.steps + steps, ledger.rounds + 1

@@ -28,6 +28,7 @@ from fastevo.svm.programs import (
     count_groups,
     pose,
     store_solution,
+    widen,
 )
 from fastevo.svm.rounds import run_round
 from fastevo.svm.selection import CAN_FALL, CAN_RISE, GROUP_SHIFT, list_near, measure_gap, share_near
@@ -172,7 +173,7 @@ def _reset_doubtful(desk: Desk, count: int, slack: float) -> int:
 
 
 @bare_helper
-def _verify(bench: Bench, desk: Desk, everything: np.ndarray, slack: float, least_floor: float) -> None:
+def _verify(bench: Bench, desk: Desk, everything: np.ndarray, slack: float) -> None:
     """Recompute gradients in float64 until no error over `slack` is left in any that bears on the gap."""
     ledger = desk.ledger[0]
     drift, caching, ledger.caching = ledger.drift, ledger.caching, False
@@ -182,36 +183,64 @@ def _verify(bench: Bench, desk: Desk, everything: np.ndarray, slack: float, leas
             ledger.caching = caching
             return
         error = update_gradient(bench, desk, everything, desk.saved, desk.variables.candidates[:doubtful], True)
-        ledger.drift, ledger.floor = drift, least_floor + FLOOR * error
+        ledger.drift, ledger.floor = drift, ledger.least_floor + FLOOR * error
         ledger.gap = measure_gap(desk.variables, everything, ledger.groups)
 
 
 @bare_helper
-def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, traced: bool) -> None:
-    ledger, tolerance = desk.ledger[0], programs.tolerances[index]
-    count, least_floor = pose(programs, index, desk.variables), 0.0
+def _start(desk: Desk, programs: Programs, index: int, stage: int) -> None:
+    """Set up a program at its guess, with the gradients that multipliers of zero would have."""
+    ledger, count = desk.ledger[0], pose(programs, index, stage, desk.variables)
+    ledger.least_floor = 0.0
     for variable in range(count):
         desk.listed[variable], desk.saved[variable] = variable, 0.0
-        least_floor = max(least_floor, 4 * EPSILON_64 * abs(desk.variables.gradient[variable]))
+        ledger.least_floor = max(ledger.least_floor, 4 * EPSILON_64 * abs(desk.variables.gradient[variable]))
+    desk.levels[0].start, desk.levels[0].stop, ledger.groups = 0, count, count_groups(programs, index)
+    ledger.wide = not ledger.float32 or len(programs.rows) <= _TINY or count <= _ALWAYS_WIDE
+    ledger.drift, ledger.caching = 0.0, False
+
+
+@bare_helper
+def _carry_on(desk: Desk, programs: Programs, index: int, stage: int) -> bool:
+    """Move on to a stage, in the same precision. Returns whether the gradients and the cache are kept."""
+    ledger, variables = desk.ledger[0], desk.variables
+    growth = widen(programs, index, stage, variables)
+    # Gradients grow with the multipliers, and so do their rounding errors.
+    kept = growth if growth * ledger.floor < 1e-4 * programs.tolerances[index] else 0.0
+    for variable in range(desk.levels[0].stop):
+        detail = variables.details[variable]
+        variables.gradient[variable] = detail.linear + kept * (variables.gradient[variable] - detail.linear)
+        detail.drift_when_exact *= kept
+    ledger.drift, ledger.floor = kept * ledger.drift, kept * ledger.floor
+    ledger.caching = ledger.caching and kept > 0  # A fresh product may need rows that the cache lacks.
+    return kept > 0
+
+
+@bare_helper
+def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, stage: int, traced: bool) -> None:
+    ledger, tolerance, started = desk.ledger[0], programs.tolerances[index], desk.ledger[0].since
+    entry = stage * len(programs.sides) + index
+    follows = stage > 0 and programs.outcomes[entry - len(programs.sides)].status == CONVERGED
+    if not follows:
+        _start(desk, programs, index, stage)
+    top, count = desk.levels[0], desk.levels[0].stop
+    everything, last_gap, setbacks = desk.listed[:count], np.inf, 0
     for depth in range(MAX_DEPTH):
         desk.levels[depth].best_gap = np.inf
-    top, everything = desk.levels[0], desk.listed[:count]
-    top.start, top.stop = 0, count
-    tiny, ledger.groups = len(programs.rows) <= _TINY, count_groups(programs, index)
-    ledger.wide = not ledger.float32 or tiny or count <= _ALWAYS_WIDE
     ledger.steps = ledger.block_size = ledger.depth = ledger.effort = ledger.creep = 0
-    ledger.drift, ledger.spread, ledger.caching = 0.0, 1.0, False
-    if ledger.stored and not ledger.wide:
-        open_cache(bench, desk, everything)
-    charge(ledger, PREPARATION)
-    error = update_gradient(bench, desk, everything, desk.saved, everything, ledger.wide)
-    ledger.floor, last_gap, setbacks = least_floor + FLOOR * error, np.inf, 0
+    ledger.spread, cold = 1.0, False
+    if not (follows and _carry_on(desk, programs, index, stage)):
+        if ledger.stored and not ledger.wide:
+            open_cache(bench, desk, everything)
+        charge(ledger, PREPARATION)
+        error = update_gradient(bench, desk, everything, desk.saved, everything, ledger.wide)
+        ledger.floor, cold = ledger.least_floor + FLOOR * error, error == 0 or programs.masses[index] > 0
 
-    if tiny:
+    if len(programs.rows) <= _TINY:
         top.goal = 1e-6 * tolerance
         _improve(bench, desk, _TINY_PATIENCE, False, traced)
     # From a cold start, a cache for all variables is kept to the end. One for a deeper level would soon be dropped.
-    if (error == 0 or programs.masses[index] > 0) and bench.board.caches.shape[1] > 0 and not ledger.wide:
+    if cold and bench.board.caches.shape[1] > 0 and not ledger.wide:
         open_cache(bench, desk, everything)
     top.goal = 0.9 * tolerance  # The rest is room for float32's errors.
     while True:
@@ -219,7 +248,7 @@ def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, traced: boo
         status = _improve(bench, desk, _PATIENCE + _PATIENCE_A_VARIABLE * count, may_cache, traced)
         if status >= TIME_LIMIT:  # or an overflow
             break
-        _verify(bench, desk, everything, 0.004 * tolerance, least_floor)
+        _verify(bench, desk, everything, 0.004 * tolerance)
         setbacks += not ledger.gap < last_gap / 2
         if ledger.gap + ledger.floor <= 0.99 * tolerance:
             status = CONVERGED
@@ -234,12 +263,13 @@ def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, traced: boo
 
     if traced:
         _trace(desk, count)
-    outcome, extents = programs.outcomes[index], desk.variables.extents
+    outcome, extents = programs.outcomes[entry], desk.variables.extents
     outcome.status, outcome.steps, outcome.gap = status, ledger.steps, max(ledger.gap, 0.0)
     outcome.level, outcome.second_level = extents[0].level, extents[ledger.groups - 1].level
     outcome.most = extents[0].most
-    store_solution(programs, index, desk.variables)
+    store_solution(programs, index, stage, desk.variables)
     charge(ledger, PREPARATION)
+    outcome.seconds = ledger.since - started
 
 
 @bare_jit
@@ -251,7 +281,8 @@ def work(bench: Bench, desk: Desk, programs: Programs, order: np.ndarray) -> boo
         if turn >= len(order):
             break
         ledger.since = perf_counter()
-        _solve(bench, desk, programs, order[turn], turn == 0)
+        for stage in range(len(programs.scales)):
+            _solve(bench, desk, programs, order[turn], stage, turn + stage == 0)
         atomic_add(signals, jobs.SOLVED, 1)
     started = idle_since = perf_counter()
     while atomic_read(signals, jobs.SOLVED) < len(order) and not atomic_read(signals, jobs.CANCELLED):

@@ -300,3 +300,14 @@ def test_a_kernel_matrix_stored_for_several_solves_gives_the_same_optimum(cls):
     model = cls(probability=True).fit(X, y, weights)
     assert model.fit_report_.memory_bytes > 4 * 1200**2
     assert true_gap(model, X, y, weights) <= 1e-3
+
+
+@pytest.mark.filterwarnings("error")
+def test_hundreds_of_free_multipliers_settle_on_looked_up_values():
+    """SMO alone needs tens of millions of steps here. Newton's step must get all free variables at once."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(900, 480)) / 22, rng.normal(size=900)
+    gram = X @ X.T
+    model = SVR(kernel="precomputed", C=100, tol=1e-6, max_iter=4_000_000).fit(gram, y)
+    assert model.fit_report_.free_support > 400
+    assert true_gap(model, gram, y) <= 1e-6

@@ -1,5 +1,6 @@
 """A fold's solutions for rising values of C, each found from the one before."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -8,11 +9,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from fastevo.svm.driver import Solver
-from fastevo.svm.formulations import Solution, classify, pair_of_coefficient, regress
+from fastevo.svm.formulations import Solution, pose_pairs, pose_tube
 from fastevo.svm.jobs import CANCELLED
 from fastevo.svm.plans import Settings
-from fastevo.svm.programs import CONVERGED, COUNT, OUTCOME, Programs
+from fastevo.svm.programs import OUTCOME, Programs
 from fastevo.svm.search.study import Fold, Layout, Study
+
+_SOLUTIONS_SHARE = 0.125  # of `cache_size`, for the multipliers of all stages
 
 
 class Limit:
@@ -39,54 +42,42 @@ class Limit:
         return Limit, (self.deadline,)
 
 
-def pairs_by_class(n_classes: int) -> np.ndarray:
-    """The program that each row of a class's coefficients belongs to. Regression counts as one class."""
-    return pair_of_coefficient(n_classes) if n_classes > 1 else np.zeros((1, 1), np.int64)
-
-
 class Continuation(Solver):
-    """A solver that leaves a class pair alone once no bound holds it back, since no larger C can then change it."""
+    """A solver that takes each of a fold's programs through several values of C, as its stages."""
 
     def __init__(self, study: Study, layout: Layout, settings: Settings, limit: Limit) -> None:
-        super().__init__(layout.matrix, settings._replace(cache_bytes=settings.cache_bytes - layout.stored_bytes))
+        room = settings.cache_bytes - layout.stored_bytes
+        super().__init__(layout.matrix, settings._replace(cache_bytes=(1 - _SOLUTIONS_SHARE) * room))
         self._study, self._layout, self._limit = study, layout, limit
-        self._settled, self._outcomes = np.zeros(0, np.intp), np.zeros(0, OUTCOME)
+        slots = 2 if study.classes is None else len(study.classes) - 1
+        self._most_stages = int(min(_SOLUTIONS_SHARE * room / (8 * slots * len(study.y)), 2**20))
 
     def _starting(self, signals: np.ndarray) -> None:
         self._limit.watch(signals)
 
-    def solve(self, programs: Programs, max_steps: int | None = None) -> None:
+    def _solve_stages(self, programs: Programs, Cs: Sequence[float]) -> Iterator[Programs]:
+        alphas = np.zeros((len(Cs), *programs.alphas.shape))
+        alphas[0], outcomes = programs.alphas, np.zeros((len(Cs), len(programs.sides)), OUTCOME)
         self.settings = self.settings._replace(deadline=time.perf_counter() + self._limit.seconds_left)
-        programs.sides[self._settled, :, COUNT] = 0
-        super().solve(programs, max_steps)
-        programs.outcomes[self._settled] = self._outcomes
+        stacked = alphas.reshape(-1, len(programs.rows))
+        self.solve(programs._replace(alphas=stacked, outcomes=outcomes.ravel(), scales=np.array(Cs)))
+        for C, own_alphas, own_outcomes in zip(Cs, alphas, outcomes, strict=True):
+            yield programs._replace(bounds=C * programs.bounds, alphas=own_alphas, outcomes=own_outcomes)
 
-    def _guess(self, solution: Solution, bounds: np.ndarray, growth: float) -> Solution:
-        """A start for `growth` times the bounds. Where bounded multipliers carry a program, all grow with them."""
-        sizes, n_pairs = np.abs(solution.coefficients).T, len(solution.intercepts)
-        pairs = np.repeat(pairs_by_class(len(solution.counts)), solution.counts, axis=0)
-        bounded, converged = sizes == bounds[solution.support, None], solution.outcomes["status"] == CONVERGED
-        held = np.bincount(pairs[bounded], sizes[bounded], n_pairs)
-        self._settled = np.flatnonzero(converged & (held == 0))
-        self._outcomes = solution.outcomes[self._settled]
-        grows = (2.2 * held > np.bincount(pairs.ravel(), sizes.ravel(), n_pairs)) & math.isfinite(growth)
-        # The solver clips a guess, so a little extra leaves none a rounding error short of its bound.
-        factors = np.where(grows, growth * (1 + 1e-12), 1.0)
-        # `max_iter` counts steps from a cold start.
-        factors[~converged | ((held > 0) & (self._study.model.max_iter >= 0))] = 0
-        return solution._replace(coefficients=np.nan_to_num(solution.coefficients) * factors[pairs].T)
-
-    def follow(self, fold: Fold, epsilon: float, Cs: Sequence[float]) -> Iterator[Solution]:
-        """A solution for each of the rising `Cs`. One that still holds is given again."""
+    def follow(self, fold: Fold, epsilon: float, Cs: Sequence[float]) -> Iterator[list[Solution]]:
+        """A solution for each of the rising `Cs`, in batches that were solved together."""
         study, layout, tol = self._study, self._layout, self._study.model.tol
         unit, targets = np.bincount(layout.places[fold.train], fold.bounds, len(study.y)), study.targets[layout.order]
-        solution, bounds, last_C = None, unit, 1.0
-        for C in Cs:
-            if solution is None or solution.bounded or solution.outcomes["status"].any():
-                start = None if solution is None else self._guess(solution, bounds, C / last_C)
-                bounds, last_C = np.where(unit > 0, C, 0.0) * unit, C
-                if study.classes is None:
-                    solution = regress(self, targets, bounds, tol, epsilon=epsilon, start=start)
-                else:
-                    solution = classify(self, targets, bounds, tol, start=start)
-            yield solution
+        # `max_iter` counts steps from a cold start, and `max_time` should cost only the candidate that it ends.
+        cold, start = study.model.max_iter >= 0, None
+        size = 1 if cold or self._limit.deadline < math.inf else max(self._most_stages - 1, 1)
+        for first in range(0, len(Cs), size):
+            if study.classes is None:
+                programs, read = pose_tube(targets, unit, tol, epsilon, 0.0, start)
+            else:
+                programs, read = pose_pairs(targets, unit, tol, 0.0, start)
+            repeated = int(start is not None)  # The last C again, for the solver to carry on from.
+            stages = self._solve_stages(programs, Cs[first - repeated : first + size])
+            solutions = list(map(read, itertools.islice(stages, repeated, None)))
+            start = None if cold or solutions[-1].outcomes["status"].any() else solutions[-1]
+            yield solutions

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastevo.svm.classifiers import SVC
-from fastevo.svm.formulations import Solution
+from fastevo.svm.formulations import Solution, pair_of_coefficient
 from fastevo.svm.kernels import LANES, Sums, evaluate_now
 from fastevo.svm.matrix import KernelMatrix, KernelSpec
 from fastevo.svm.prediction import Finish, Predictor, winners
 from fastevo.svm.regressors import SVR
 from fastevo.svm.report import FitReport
-from fastevo.svm.search.continuation import pairs_by_class
 from fastevo.svm.search.scoring import accuracy, r_squared
 from fastevo.svm.search.study import Fold, Layout, Study
 
@@ -32,7 +31,8 @@ def _decide(matrix: KernelMatrix, solutions: Sequence[Solution], rows: np.ndarra
     weights = np.zeros((len(solutions), len(solutions[0].coefficients), len(union)))
     for own, key, solution in zip(weights, keys, solutions, strict=True):
         own[:, np.searchsorted(union, key)] = solution.coefficients
-    outputs = np.hstack([pairs_by_class(n_classes) + k * n_pairs for k in range(len(solutions))])
+    pairs = pair_of_coefficient(n_classes) if n_classes > 1 else np.zeros((1, 1), np.int64)
+    outputs = np.hstack([pairs + k * n_pairs for k in range(len(solutions))])
     sources, ends = union % n_rows, np.searchsorted(union, np.arange(1, n_classes + 1) * n_rows)
     intercepts, scratch = np.array([each.intercepts for each in solutions]), matrix.scratch(matrix.kernel)[1]
     size = min(_VALUES_A_CHUNK / intercepts.size, _SECONDS_A_CHUNK / matrix.seconds_a_value / (len(union) + 1))
@@ -87,9 +87,7 @@ class HeldOut:
         """`finish` of each solution's decision values on the test rows."""
         if self.spec.name == "linear":  # A weight vector needs no kernel values.
             return [self._predictor(solution).apply(self.X, finish, 1) for solution in solutions]
-        distinct = {id(solution): solution for solution in solutions}
-        found = _decide(self.layout.matrix, list(distinct.values()), self.layout.places[self.fold.test], finish)
-        return [found[list(distinct).index(id(solution))] for solution in solutions]
+        return _decide(self.layout.matrix, solutions, self.layout.places[self.fold.test], finish)
 
     def _predictor(self, solution: Solution) -> Predictor:
         support, tol = self.layout.order[solution.support], self.study.model.tol

@@ -1,5 +1,6 @@
 """One task of a search: a fold's fits along C, with their scores and times."""
 
+import itertools
 import time
 from typing import NamedTuple
 
@@ -50,16 +51,17 @@ def _score(held_out: HeldOut, path: Path, batch: dict[int, Solution], results: n
 def _walk(study: Study, path: Path, limit: Limit, threads: Threads, results: np.ndarray) -> None:
     started = time.perf_counter()
     layout = study.layout(path.spec, path.uses, threads.kernel)
-    solver = Continuation(
-        study, layout, study.model._settings(started)._replace(threads=threads.fit, solves=len(path.Cs)), limit
-    )
-    held_out, batch = HeldOut(study, path.fold, path.spec, layout), {}
-    for k, solution in enumerate(solver.follow(path.fold, path.epsilon, path.Cs)):
-        results[k, [STATUS, FIT_TIME]] = _status(solution), time.perf_counter() - started
-        if results[k, STATUS] not in (programs.TIME_LIMIT, programs.OVERFLOW):
-            batch[k] = solution
-        if len(batch) == held_out.batch_size():
-            _score(held_out, path, batch, results)
+    solver = Continuation(study, layout, study.model._settings(started)._replace(threads=threads.fit, solves=1), limit)
+    held_out, batch, places = HeldOut(study, path.fold, path.spec, layout), {}, itertools.count()
+    for solutions in solver.follow(path.fold, path.epsilon, path.Cs):
+        shares = np.array([solution.outcomes["seconds"].sum() for solution in solutions]) + 1e-9
+        for solution, seconds in zip(solutions, shares / shares.sum() * (time.perf_counter() - started), strict=True):
+            k = next(places)
+            results[k, [STATUS, FIT_TIME]] = _status(solution), seconds
+            if results[k, STATUS] not in (programs.TIME_LIMIT, programs.OVERFLOW):
+                batch[k] = solution
+            if len(batch) == held_out.batch_size():
+                _score(held_out, path, batch, results)
         if limit.seconds_left <= 0:
             break
         started = time.perf_counter()

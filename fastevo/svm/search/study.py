@@ -75,7 +75,7 @@ class Study:
         order = rows if self.classes is None else np.argsort(self.targets, kind="stable")
         ordered = KernelMatrix(spec, self.X[order], movable=True)
         gram = kernel_block(ordered, ordered.kernel, rows, rows, threads)
-        return Layout(KernelMatrix(KernelSpec("precomputed"), gram), order, np.argsort(order), gram.nbytes)
+        return Layout(ordered.with_values(gram), order, np.argsort(order), gram.nbytes)
 
     def _pays_to_store(self, matrix: KernelMatrix, uses: float) -> bool:
         n_rows = len(self.y)
