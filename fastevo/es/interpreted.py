@@ -22,39 +22,57 @@ from fastevo.es.space import Space
 from fastevo.es.stages import resolve, stages_of
 
 
+_INT = ir.IntType(32)
+_FLOAT64 = np.dtype(np.float64).num
+
+
+def _c_call(builder: Any, result: Any, name: str, *arguments: Any) -> Any:
+    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
+
+
 @intrinsic
-def _call(typing: Any, fun: Any, make_argument: Any, convert: Any) -> Any:
-    """`fun(make_argument())`, through `convert` unless it is a float. Each is given by its `id`."""
+def _call(typing: Any, fun: Any, x: Any, convert: Any) -> Any:
+    """`fun(x.copy())`, through `convert` unless it is a float. Each function is given by its `id`."""
 
-    def generate(context: Any, builder: Any, signature: Any, ids: Any) -> Any:
-        python = context.get_python_api(builder)
-        fun, make_argument, convert = (builder.inttoptr(address, python.pyobj) for address in ids)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        python, vector = context.get_python_api(builder), context.make_array(VECTOR)
+        fun, convert = (builder.inttoptr(address, python.pyobj) for address in values[::2])
 
-        def call(function: Any, *spent: Any) -> Any:
-            result = python.call_function_objargs(function, spent)
-            for argument in spent:
-                python.decref(argument)
+        def checked(result: Any) -> Any:
             with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
                 context.call_conv.return_exc(builder)
             return result
 
-        result = call(fun, call(make_argument))
+        def call(function: Any, spent: Any) -> Any:
+            result = _c_call(builder, python.pyobj, "PyObject_CallOneArg", function, spent)
+            python.decref(spent)
+            return checked(result)
+
+        # Making the array here takes half as long as `copy` does.
+        x, copy, null = vector(context, builder, values[1]), vector(context, builder), cgutils.voidptr_t(None)
+        shape = builder.bitcast(cgutils.alloca_once_value(builder, x.nitems), null.type)
+        array = _c_call(builder, python.pyobj, "numba_ndarray_new", _INT(1), shape, null, null, _INT(_FLOAT64), _INT(8))
+        _c_call(builder, _INT, "numba_adapt_ndarray", checked(array), builder.bitcast(copy._getpointer(), null.type))
+        cgutils.raw_memcpy(builder, copy.data, x.data, x.nitems, 8)
+
+        result = call(fun, array)
         slot = cgutils.alloca_once_value(builder, result)
-        prototype = ir.FunctionType(ir.IntType(32), [python.pyobj] * 2)
-        is_instance = cgutils.get_or_insert_function(builder.module, prototype, "PyObject_IsInstance")
-        answer = builder.call(is_instance, [result, python.get_c_object("PyFloat_Type")])
-        with cgutils.if_unlikely(builder, builder.icmp_signed("!=", answer, answer.type(1))):
+        is_float = _c_call(
+            builder, _INT, "PyType_IsSubtype", python.get_type(result), python.get_c_object("PyFloat_Type")
+        )
+        with cgutils.if_unlikely(builder, builder.icmp_signed("==", is_float, _INT(0))):
             builder.store(call(convert, result), slot)
         value = python.float_as_double(builder.load(slot))
         python.decref(builder.load(slot))
         return value
 
-    return types.float64(fun, make_argument, convert), generate
+    return types.float64(fun, VECTOR, convert), generate
 
 
 @jit
-def _objective(x: np.ndarray, fun: int, copy_x: int, convert: int) -> float:
-    return _call(fun, copy_x, convert)
+def _objective(x: np.ndarray, fun: int, convert: int) -> float:
+    return _call(fun, x, convert)
 
 
 @jit
@@ -69,7 +87,7 @@ _advance_with_gil.targetoptions["nogil"] = False  # type: ignore[attr-defined]
 
 @cache
 def _objective_address() -> int:
-    return resolve(_objective, VECTOR, types.int64, types.int64, types.int64)[1]
+    return resolve(_objective, VECTOR, types.int64, types.int64)[1]
 
 
 class InterpretedObjective:
@@ -80,7 +98,6 @@ class InterpretedObjective:
 
     def advance(self, run: Run, space: Space, ledger: Ledger) -> bool:
         """Carry the run on for a moment. True once it has stopped, or met the target or the budget."""
-        copy_x = run.argument.copy  # the loop puts each point there
         addresses = (*stages_of(run, space).addresses, _objective_address())
-        ids = id(self._fun), id(copy_x), id(self._convert)
+        ids = id(self._fun), id(self._convert)
         return self.pace.run(_advance_with_gil, run, space, ledger, addresses, ids, self.pace.quota)
