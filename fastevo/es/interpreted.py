@@ -21,7 +21,6 @@ from fastevo.es.run import Run
 from fastevo.es.space import Space
 from fastevo.es.stages import resolve, stages_of
 
-
 _INT = ir.IntType(32)
 _FLOAT64 = np.dtype(np.float64).num
 

@@ -19,6 +19,7 @@ from fastevo.svm.selection import Variables, set_alpha
 
 CONVERGED, STEP_LIMIT, STALLED, ROUNDING, TIME_LIMIT, OVERFLOW = range(6)  # Pickles hold these numbers.
 START, COUNT, SLOT = range(3)
+_MOST_GROWTH = 1e4  # Multipliers that had to shrink again from further up would lose their sum to rounding.
 
 OUTCOME = np.dtype(
     [
@@ -113,6 +114,15 @@ def pose(programs: Programs, index: int, stage: int, variables: Variables) -> in
 
 
 @bare_helper
+def is_saturated(details: np.ndarray) -> bool:
+    """Whether all multipliers are at their bounds, but for rounding, which then decides the intercept."""
+    saturated = True
+    for detail in details:
+        saturated &= abs(detail.alpha) > (1 - 1e-9) * (detail.high - detail.low)
+    return saturated
+
+
+@bare_helper
 def widen(programs: Programs, index: int, stage: int, variables: Variables) -> float:
     """Give the last stage's solution this one's bounds. Returns the factor by which its multipliers grew."""
     sides, held, total = programs.sides[index], 0.0, 0.0
@@ -121,7 +131,7 @@ def widen(programs: Programs, index: int, stage: int, variables: Variables) -> f
         held += abs(detail.alpha) if detail.alpha == detail.low + detail.high else 0.0
     # Where bounded multipliers carry a program, all grow with the bounds. Otherwise they hardly change.
     growth = programs.scales[stage] / programs.scales[stage - 1]
-    grows = 2.2 * held > total and growth * total < 1e100
+    grows = 2.2 * held > total and growth <= _MOST_GROWTH
     for side in range(2):
         for k in range(sides[side, COUNT]):
             variable, position = _variable(sides, side, k), sides[side, START] + k

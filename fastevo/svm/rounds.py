@@ -1,7 +1,5 @@
 """One round: choose a working set, store its kernel matrix, run SMO on it, and update the gradient."""
 
-from typing import Any
-
 import numpy as np
 
 from fastevo._native.bare import bare_helper
@@ -33,15 +31,13 @@ def _least_size(n_active: int) -> int:
 
 
 @bare_helper
-def _working_size(ledger: Any, n_active: int, free: int, largest: int) -> int:
+def _working_size(n_active: int, free: int, largest: int, in_place: bool) -> int:
     """A small working set wastes few kernel values, and a large one spreads the cost of a pass over the active
     variables. It grows with the free variables, since those have to settle together.
     """
     size = min(_least_size(n_active) + 3 * free // 2, largest, MAX_BLOCK)
-    # A cache with a column for each variable can serve as their matrix, which saves gathering one.
-    in_place = ledger.caching and n_active == ledger.cache_columns
-    whole = min(max(3 * size, ALWAYS_WHOLE) if in_place else 3 * size // 2, largest)
-    return n_active if n_active <= whole else size
+    whole = max(3 * size, ALWAYS_WHOLE) if in_place else min(3 * size // 2, MAX_BLOCK)
+    return n_active if n_active <= min(whole, largest) else size
 
 
 @bare_helper
@@ -113,8 +109,9 @@ def run_round(bench: Bench, desk: Desk, active: np.ndarray, goal: float) -> bool
     """Bring the active variables closer to a gap of `goal`. Returns whether the precision in use was up to it."""
     ledger, extents = desk.ledger[0], desk.variables.extents
     free = extents[0].free + (extents[1].free if ledger.groups == 2 else 0)
-    size = _working_size(ledger, len(active), free, ledger.usual_block)
-    newton_size = _working_size(ledger, len(active), free, ledger.max_block)
+    # A cache with a column for each variable can serve as their matrix, which saves gathering one.
+    size = _working_size(len(active), free, ledger.usual_block, ledger.caching and len(active) == ledger.cache_columns)
+    newton_size = _working_size(len(active), free, ledger.max_block, False)
     # Newton's turn comes when SMO has had many steps for each free variable, and has taken longer than it will.
     creep_seconds = ledger.creep * (4e-8 + 1.5e-10 * size)
     newton_seconds = free * free * free * 1e-10 + newton_size * newton_size * ledger.seconds_a_value

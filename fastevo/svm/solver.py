@@ -26,6 +26,7 @@ from fastevo.svm.programs import (
     TIME_LIMIT,
     Programs,
     count_groups,
+    is_saturated,
     pose,
     store_solution,
     widen,
@@ -221,6 +222,8 @@ def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, stage: int,
     ledger, tolerance, started = desk.ledger[0], programs.tolerances[index], desk.ledger[0].since
     entry = stage * len(programs.sides) + index
     follows = stage > 0 and programs.outcomes[entry - len(programs.sides)].status == CONVERGED
+    # Only a cold start rounds as a single fit does.
+    follows = follows and not is_saturated(desk.variables.details[: desk.levels[0].stop])
     if not follows:
         _start(desk, programs, index, stage)
     top, count = desk.levels[0], desk.levels[0].stop

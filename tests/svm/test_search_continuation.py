@@ -49,3 +49,21 @@ def test_fit_times_follow_each_candidates_work():
     rng = np.random.default_rng(0)
     times = SVCCV(Cs=[0.01, 0.1, 1], gammas=[0.2]).fit(rng.normal(size=(300, 5)), np.arange(300) % 3).cv_results_
     assert (times["mean_fit_time"] > 0).all() and len(set(times["mean_fit_time"])) == 3
+
+
+def rare_positives():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 5))
+    return X, X[:, 0] + 0.3 * rng.normal(size=200) > 0.5
+
+
+@pytest.mark.parametrize("max_time", [None, 600])
+@pytest.mark.parametrize(
+    ("Cs", "class_weight"), [([1e-4, 3e-4, 1e-3, 3e-3, 0.01, 1], "balanced"), ([1, 1e20], None), ([1e-3, 1e50], None)]
+)
+def test_a_score_does_not_depend_on_the_rest_of_the_grid(Cs, class_weight, max_time):
+    def scores(Cs):
+        search = SVCCV(Cs=Cs, class_weight=class_weight, max_time=max_time).fit(*rare_positives())
+        return search.cv_results_["mean_test_score"]
+
+    np.testing.assert_allclose(scores(Cs), [scores([C])[0] for C in Cs], atol=0.006)
