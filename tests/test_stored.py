@@ -15,6 +15,7 @@ from scipy import sparse
 
 from fastevo import CMAES, SVM, minimize
 from fastevo.cma import CMAEvolutionStrategy
+from fastevo.datasets import TableEncoder
 from fastevo.svm import SVC, SVCCV, SVR
 
 STORED = Path(__file__).parent / "stored"
@@ -60,6 +61,7 @@ PICKLES = {
     "sparse-svr-1": lambda: SVR().fit(sparse.csr_matrix(X), SCORES),
     "classic-svm-1": classic_svm,
     "svccv-1": lambda: SVCCV(Cs=[1, 10], gammas=[0.1, 1], cv=2).fit(X, LABELS),
+    "table-encoder-1": lambda: TableEncoder(["skin", "mass"], {0: ["green", "red"]}),
     "cmaes-1": lambda: between_ask_and_tell(CMAES(**CALL)),
     "cma-strategy-1": lambda: between_ask_and_tell(CMAEvolutionStrategy([0, 0], 0.5, {"seed": 1, "verbose": -9})),
 }
@@ -90,6 +92,10 @@ def test_sparse_svr():
 
 def test_classic_svm():
     assert_close(load("classic-svm-1").decision_function(QUERIES), [0.846771, -1.468951, -0.620612])
+
+
+def test_table_encoder():
+    assert load("table-encoder-1").transform([["red", 2.5]]).tolist() == [[2.5, 0, 1]]
 
 
 def test_svccv():

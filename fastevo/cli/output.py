@@ -40,7 +40,7 @@ def check_outputs(arguments: argparse.Namespace) -> None:
 def check_picture(path: Path) -> None:
     """Refuse a picture that Matplotlib could not draw."""
     formats = require("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
+    if path.suffix[1:].lower() not in formats.keys() - {"pgf"}:  # That one needs LaTeX.
         raise ValueError(f"Cannot draw {path}: end its name in .png, .svg or .pdf.")
 
 
@@ -51,7 +51,7 @@ def print_json(report: dict[str, Any]) -> None:
 
 def check_names(data: "Dataset") -> None:
     """Refuse a table whose columns a saved model could not tell apart."""
-    for name, count in Counter(() if data.encoder is None else data.encoder.feature_names_in_).items():
+    for name, count in Counter(() if data.encoder is None else data.encoder.names).items():
         if count > 1:
             raise ValueError(f"{count} columns are named {name!r}, and a saved model goes by name. Rename them.")
 

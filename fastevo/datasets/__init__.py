@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from fastevo.datasets.dataset import Columns, Dataset, hold_out
+from fastevo.datasets.encoder import TableEncoder
 from fastevo.datasets.matrices import read_matrices
 from fastevo.datasets.tables import read_tables
 
-__all__ = ["Columns", "Dataset", "hold_out", "load"]
+__all__ = ["Columns", "Dataset", "TableEncoder", "hold_out", "load"]
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet"}
 

@@ -39,7 +39,7 @@ class Dataset(NamedTuple):
         The names of a table's features, in the order of `X`.
     notes : tuple of str
         What the reader did that a report should say.
-    encoder : transformer, optional
+    encoder : TableEncoder, optional
         For a table: makes `X` from a data frame's columns by name, or from an array of them in the file's order.
     """
 

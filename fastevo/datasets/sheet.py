@@ -4,6 +4,7 @@ Nothing from the user or the file is ever written into a query: paths are bound,
 """
 
 import glob
+import json
 import re
 import unicodedata
 from functools import cached_property
@@ -64,12 +65,16 @@ def _header(top: list[tuple], target: str | None) -> _Header:
 
 
 class Sheet:
-    """Its `names` are those of the header, and empty where that has none."""
+    """Its `names` are those of the header, and empty where that has none.
 
-    def __init__(self, path: Path, target: str | None, decimal: str | None) -> None:
+    The decimal mark is the user's, else the one that the cells need, else the `usual` one. Without any it is None.
+    """
+
+    def __init__(self, path: Path, target: str | None, decimal: str | None, usual: str | None = None) -> None:
         duckdb = require("duckdb", "tables")
         self.path, self._header, self._separator = path, -1, ","
         self.notes: list[str] = []
+        self.index: list[int] = []  # the columns that pandas wrote for its index
         self._database = duckdb.connect(config={"autoinstall_known_extensions": False})
         self._database.execute("SET enable_progress_bar = false")
         source = {"path": glob.escape(str(path.resolve()))}
@@ -89,7 +94,12 @@ class Sheet:
         self.n_rows = self._rows("SELECT count(*) FROM cells")[0][0]
         if not self.n_rows:
             raise ValueError(f"{path} has no rows of data.")
-        self._mark = "," if (decimal or self._find_decimal()) == "," else "."
+        self.decimal = decimal or self._find_decimal(usual)
+        self._mark = "," if self.decimal == "," else "."
+        if self._mark == ",":
+            self.notes.append(
+                f"In {self.path}, a comma is read as the decimal mark, and a point as separating thousands."
+            )
 
     def _rows(self, query: str, parameters: Any = None) -> list[tuple]:
         return self._database.execute(query, parameters).fetchall()
@@ -103,7 +113,10 @@ class Sheet:
         reader = "read_parquet($path, hive_partitioning = false)"
         columns = self._rows(f"DESCRIBE FROM {reader}", source)
         self._store(reader, source, [column[1] for column in columns])
-        return ["" if column[0] == "__index_level_0__" else column[0] for column in columns]
+        names = [column[0] for column in columns]
+        for (metadata,) in self._rows("SELECT value FROM parquet_kv_metadata($path) WHERE key = 'pandas'", source):
+            self.index = [k for k, name in enumerate(names) if name in json.loads(metadata).get("index_columns", ())]
+        return names
 
     def _top(self, layout: dict[str, Any]) -> list[tuple]:
         return self._rows(f"FROM {_READ} LIMIT {_HEADER_ROWS}", layout)
@@ -128,10 +141,10 @@ class Sheet:
         self._store(_READ, layout, list(layout["columns"].values()))
         return header.names
 
-    def _find_decimal(self) -> str:
+    def _find_decimal(self, usual: str | None) -> str | None:
         """The mark that more cells need. The first rows mostly settle it."""
         if not self._texts:
-            return "."
+            return None
         columns = ", ".join(f"c{k}" for k in self._texts)
         query = f"""SELECT count(*) FILTER (point AND NOT comma), count(*) FILTER (comma AND NOT point),
                 min(cell) FILTER (regexp_full_match(cell, $either) AND (contains(cell, ',') OR $semicolons))
@@ -146,6 +159,8 @@ class Sheet:
             points, commas, doubtful = self._rows(query, parameters)[0]
             if points or commas:
                 break
+        if not (points or commas) and (usual or not doubtful):
+            return usual
         if doubtful and bool(points) == bool(commas):
             raise ValueError(
                 f"{self.path} is ambiguous: the mark in {doubtful!r} may be a decimal mark or separate "
@@ -160,8 +175,9 @@ class Sheet:
     def _plain_numbers(self) -> list[np.ndarray]:
         """Every column, as far as a cast reads it. One query is far quicker than one for each column."""
         cells = [f"c{k}" for k in range(len(self.names))]
-        for k in self._texts if self._mark == "," else ():
-            cells[k] = f"replace(replace(c{k}, '.', '?'), ',', '.')"
+        for k in self._texts:
+            plain = f"replace(replace(c{k}, '.', '?'), ',', '.')" if self._mark == "," else cells[k]
+            cells[k] = f"if(contains(c{k}, '_'), NULL, {plain})"  # A cast would read 1_12 as 112.
         casts = (f"coalesce(try_cast({cell} AS DOUBLE), 'nan') AS n{k}" for k, cell in enumerate(cells))
         return list(self._database.execute(f"SELECT {', '.join(casts)} FROM cells").fetchnumpy().values())
 

@@ -5,20 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from fastevo.datasets.dataset import Columns, Dataset
+from fastevo.datasets.encoder import TableEncoder
 from fastevo.datasets.sheet import Sheet, name_key
 
 MAX_CATEGORIES = 1000  # in a column that the user has not called categorical
 _FEW_LABELS = 20
-_DENSE_CATEGORIES = 200  # one-hot features beyond which the matrix is sparse
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
-# Digits with a sign, currency, unit or separators: $5, EUR 5, 12 kg, 5%, 1'000, 2024-01-31.
-_DRESSED_NUMBER = re.compile(r"([A-Z]{3} |[A-Z]{1,2}\$)?[\W_]*\d[\d\W_]*([^\W\d]{1,4}(\W[^\W\d]*)?)?")
+# Digits with a sign, currency, unit or separators: $5, Rs. 5, 12 months, 5%, 1'000, 2024-01-31, January 31, 2024.
+_DRESSED_NUMBER = re.compile(r"([^\W\d]{2,3}\.? |[A-Z]{1,2}\$)?[\W_]*\d.*|[^\W\d]+\.? (\d\d?,? )?\d{4}\b.*")
 
 
 def _listed(names: list[str]) -> str:
@@ -100,38 +96,6 @@ def _read_like(sheet: Sheet, name: str, model: np.ndarray, declared: bool) -> np
     return _texts(sheet, k, declared) if model.dtype == object else _numbers(sheet, k, sheet.numbers(k))
 
 
-def _encode(columns: list[np.ndarray], categories: dict[int, list[str]]) -> Any:
-    """The columns of numbers, then a feature for each category. An unknown category has none."""
-    n_rows = len(columns[0])
-    numbers = np.array([column for k, column in enumerate(columns) if k not in categories])
-    blocks: list[Any] = [numbers.reshape(-1, n_rows).T]
-    for k, known in categories.items():
-        places = {category: place for place, category in enumerate(known)}
-        codes = np.array([places.get(cell, -1) for cell in columns[k]])
-        rows = np.flatnonzero(codes >= 0)
-        blocks.append(sp.csr_matrix((np.ones(len(rows)), (rows, codes[rows])), shape=(n_rows, len(known))))
-    if _is_wide(categories):
-        return sp.hstack(blocks, format="csr")
-    return np.ascontiguousarray(np.hstack([blocks[0], *(block.toarray() for block in blocks[1:])]))
-
-
-def _is_wide(categories: dict[int, list[str]]) -> bool:
-    return sum(map(len, categories.values())) > _DENSE_CATEGORIES
-
-
-def _encoder(columns: list[np.ndarray], names: list[str], categories: dict[int, list[str]]) -> Any:
-    """`_encode` in scikit-learn's terms, for a saved model. It takes a data frame's columns by name."""
-    # A data frame may hold a column of postcodes as integers.
-    as_numbers, as_text = (FunctionTransformer(np.asarray, kw_args={"dtype": kind}) for kind in (float, str))
-    one_hot = make_pipeline(as_text, OneHotEncoder(categories=list(categories.values()), handle_unknown="ignore"))
-    numeric = [k for k in range(len(columns)) if k not in categories]
-    parts = [("numbers", as_numbers, numeric), ("categories", one_hot, list(categories))]
-    first_row = np.array([[column[0] for column in columns]], dtype=object)
-    encoder = ColumnTransformer(parts, sparse_threshold=float(_is_wide(categories))).fit(first_row)
-    encoder.feature_names_in_ = np.array(names, dtype=object)  # as a fit to a data frame would, without pandas
-    return encoder
-
-
 def _pop_target(columns: list[np.ndarray], options: Columns) -> np.ndarray | None:
     if options.target is None:
         return None
@@ -145,7 +109,7 @@ def _choose(sheet: Sheet, options: Columns) -> tuple[list[int], list[int]]:
         raise ValueError(f"{sheet.path} is a table: name one of {_listed(sheet.names)} with --target COLUMN.")
     target = [] if options.target is None else [_find(sheet, options.target)]
     _refuse_unnamed(sheet)
-    left_out = {*target, *(_find(sheet, name) for name in options.ignore)}
+    left_out = {*target, *sheet.index, *(_find(sheet, name) for name in options.ignore)}
     if not (kept := [k for k, name in enumerate(sheet.names) if name and k not in left_out]):
         raise ValueError(f"{sheet.path} has no column to learn from.")
     return kept, target
@@ -155,8 +119,8 @@ def _dataset(columns: list[np.ndarray], names: list[str], categories: dict[int, 
     features = [name for k, name in enumerate(names) if k not in categories]
     features += [f"{names[k]}={category}" for k, known in categories.items() for category in known]
     notes = (f"Column {names[k]!r} is one-hot encoded as {len(known)} features." for k, known in categories.items())
-    encoder = _encoder(columns, names, categories)
-    return Dataset(_encode(columns, categories), y, features=tuple(features), notes=tuple(notes), encoder=encoder)
+    encoder = TableEncoder(names, categories)
+    return Dataset(encoder.encode(columns), y, features=tuple(features), notes=tuple(notes), encoder=encoder)
 
 
 def read_tables(paths: list[Path], options: Columns) -> Dataset:
@@ -171,12 +135,14 @@ def read_tables(paths: list[Path], options: Columns) -> Dataset:
     data = _dataset(columns, names, categories, y)
     notes = [*data.notes, *sheet.notes]
     notes += ["The first column has no name, and is left out as an index."] * (not sheet.names[0])
+    notes += [f"Column {sheet.names[k]!r} is left out as the index." for k in sheet.index if k not in target]
     if len(paths) > 1:
-        test = Sheet(paths[1], options.target, options.decimal)
+        test = Sheet(paths[1], options.target, options.decimal, sheet.decimal)
+        notes += [note for note in test.notes if note not in notes]
         _refuse_unnamed(test)
         columns = [_read_like(test, sheet.names[k], model, k in declared) for k, model in read.items()]
         y_test = _pop_target(columns, options)
-        data = data._replace(X_test=_encode(columns, categories), y_test=y_test)
+        data = data._replace(X_test=data.encoder.encode(columns), y_test=y_test)
         for k, known in categories.items():
             if new := sorted(set(columns[k]) - set(known)):
                 notes.append(f"Only the test file has {_listed(new)} in {names[k]!r}: encoded as zeros.")

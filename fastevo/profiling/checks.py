@@ -8,6 +8,8 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from fastevo.datasets.dataset import Dataset
 
+_MOST_UNKNOWN = 0.1  # share of the test rows
+
 
 def _checked_rows(estimator: Any, X: Any, y: Any, name: str) -> tuple[Any, Any]:
     X = check_array(X, accept_sparse="csr", dtype=np.float64, input_name=f"X of the {name} rows")
@@ -26,6 +28,17 @@ def _checked_rows(estimator: Any, X: Any, y: Any, name: str) -> tuple[Any, Any]:
     return X, y
 
 
+def _check_labels(y: np.ndarray, y_test: np.ndarray) -> tuple[str, ...]:
+    """A note if a few test labels are unknown. Many mean that the two sets name their classes differently."""
+    known = set(y.tolist())
+    if not (unknown := [label for label in y_test.tolist() if label not in known]):
+        return ()
+    finding = f"{len(unknown):,} test rows have labels, such as {unknown[0]}, that are none of the training rows'."
+    if len(unknown) > _MOST_UNKNOWN * len(y_test):
+        raise ValueError(finding)
+    return (f"{finding} They count as errors.",)
+
+
 def check_data(estimator: Any, data: Dataset) -> Dataset:
     """Refuse now what would otherwise fail after a long fit."""
     X, y = _checked_rows(estimator, data.X, data.y, "training")
@@ -34,7 +47,7 @@ def check_data(estimator: Any, data: Dataset) -> Dataset:
     X_test, y_test = _checked_rows(estimator, data.X_test, data.y_test, "test")
     if X_test.shape[1] != X.shape[1]:
         raise ValueError(f"The test rows have {X_test.shape[1]} features, and the others {X.shape[1]}.")
-    if is_classifier(estimator) and not set(y_test.tolist()) & set(y.tolist()):
-        raise ValueError(f"The test rows' labels, such as {y_test[0]}, are none of the training rows'.")
+    if is_classifier(estimator):
+        data = data._replace(notes=data.notes + _check_labels(y, y_test))
     X_test = X_test.toarray() if isinstance(X, np.ndarray) and not isinstance(X_test, np.ndarray) else X_test
     return data._replace(X=X, y=y, X_test=X_test, y_test=y_test)

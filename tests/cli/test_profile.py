@@ -63,7 +63,7 @@ def test_a_saved_model_takes_columns_by_name(tmp_path, options):
         np.testing.assert_array_equal(model.predict(columns), predicted)
     with pytest.raises(ValueError, match=r"missing.*'b'"):
         model.predict(frame.drop(columns="b"))
-    assert set(re.findall(rb"fastevo[.a-z_]*", stored)) == {b"fastevo.svm"}
+    assert set(re.findall(rb"fastevo[.a-z_]*", stored)) == {b"fastevo.svm", b"fastevo.datasets"}
 
 
 def test_columns_of_one_name_are_not_saved(capsys, tmp_path):

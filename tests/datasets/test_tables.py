@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import zipfile
 
 import numpy as np
@@ -66,6 +67,11 @@ FAULTS = {
     "currency": ("price,kind\n$5,a\n$6.50,b\n", "row 1, column 'price': '.5' looks like a number"),
     "units": ("mass,kind\n5 kg,a\n6 kg,b\n", "looks like a number"),
     "dates": ("day,kind\n2024-01-05,a\n2024-01-06,b\n", "looks like a number or a date"),
+    "long units": ("area,kind\n55.3 m2,a\n12 hectares,b\n", "looks like a number"),
+    "named currency": ("price,kind\nRs. 500,a\nkr 20,b\n", "looks like a number"),
+    "times": ("at,kind\n2024-01-31T10:00:00,a\n31-Jan-2024,b\n", "looks like a number or a date"),
+    "named months": ('at,kind\n"January 5, 2024",a\nMarch 2024,b\n', "looks like a number or a date"),
+    "underscore": ("mass,kind\n1_2,a\n3,b\n", "'1_2' is not a finite number"),
     "misspelling": (CLEAN.replace("green", "Red"), "row 2, column 'skin': 'Red' may be a misspelling"),
     "either mark": ("mass;kind\n1,234;a\n2,500;b\n", "ambiguous.*'1,234'.*--decimal"),
     "identifiers": ("id,kind\n" + "".join(f"user{k},a\n" for k in range(1001)), "1,001 different texts"),
@@ -138,6 +144,43 @@ def test_the_encoder_takes_a_data_frame_with_its_own_types(read, tmp_path):
     data = read("zip,paid,kind\n10115,true,a\n80331,FALSE,b\n", categorical=["zip"])
     frame = pytest.importorskip("pandas").read_csv(tmp_path / "table.csv")[["zip", "paid"]]
     assert data.encoder.transform(frame).tolist() == data.X.tolist() == [[1, 1, 0], [0, 0, 1]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cells", [(" x", " w"), ("01", "02"), ("1.00", "2.50"), ("None", "some"), ("TRUE", "false")])
+def test_the_encoder_finds_categories_as_pandas_reads_them(read, tmp_path, cells):
+    data = read("mass, job,kind\n1,{},a\n2,{},b\n".format(*cells), categorical=["job"])
+    frame = pytest.importorskip("pandas").read_csv(tmp_path / "table.csv")
+    assert data.encoder.transform(frame).tolist() == data.X.tolist()
+
+
+def test_the_encoder_names_what_it_cannot_place(read):
+    encoder = read("zip,kind\n01,a\n1,b\n", categorical=["zip"]).encoder
+    assert encoder.transform([["1"], ["01"]]).tolist() == [[0, 1], [1, 0]]
+    with pytest.warns(UserWarning, match="unknown categories.*'7'"):
+        assert encoder.transform([[7]]).tolist() == [[0, 0]]
+    with pytest.raises(ValueError, match="several categories"):
+        encoder.transform([[1]])
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_test_table_that_fits_either_mark_takes_the_training_tables(read, separator):
+    train, test = "a;b;kind\n1,5;1.200;0\n2,5;3.100;1\n", "a;b;kind\n1;1.200;0\n"
+    data = read(train.replace(";", separator), test.replace(";", separator))
+    assert data.X[0, 1] == data.X_test[0, 1] == 1200 and "comma is read as the decimal mark" in data.notes[0]
+
+
+def test_labels_with_underscores_stay_apart(read):
+    assert read("mass,kind\n1,1_12\n2,11_2\n").y.tolist() == ["1_12", "11_2"]
+
+
+@pytest.mark.parametrize("index", ["__index_level_0__", "id"])
+def test_the_index_that_pandas_writes_to_parquet_is_no_feature(tmp_path, index):
+    rows = f"SELECT * FROM (VALUES (1.5, 'a', 7), (2.5, 'b', 3)) cells(mass, kind, {index})"
+    metadata = json.dumps({"index_columns": [index]})
+    duckdb.sql(f"COPY ({rows}) TO '{tmp_path / 'a.parquet'}' (KV_METADATA {{pandas: '{metadata}'}})")
+    data = load(tmp_path / "a.parquet", columns=Columns("kind"))
+    assert data.X.tolist() == [[1.5], [2.5]] and index in data.notes[0]
 
 
 def test_names_stay_text(read, tmp_path):

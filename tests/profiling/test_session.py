@@ -66,3 +66,9 @@ def test_a_budget_too_short_for_anything_says_so():
 def test_mistakes_are_refused_before_the_fit(estimator, target, options, message):
     with pytest.raises(ValueError, match=message):
         profile(estimator, X, target, **options)
+
+
+def test_test_labels_that_the_training_rows_lack():
+    with pytest.raises(ValueError, match="such as -1"):
+        profile(SVC(), X, y, test=(X, 2 * y - 1))
+    assert "1 test rows have labels, such as 7" in profile(SVC(), X, y, test=(X, np.append(7, y[1:]))).notes[0]
