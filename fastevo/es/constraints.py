@@ -15,13 +15,14 @@ from fastevo.es.run import Run
 
 EQUALITY_TOLERANCE = 1e-8
 _INSIDE = 0.5  # standard deviations
+_UPPER_LIMITS = {"eq": 0, "ineq": np.inf}
 
 
 def _as_bounded_function(constraint: Any, width: int) -> tuple[Callable[[np.ndarray], Any], Any, Any]:
     """A function of a population with a row of results for each point, and the bounds on those."""
-    if isinstance(constraint, Mapping) and constraint.get("type") in ("eq", "ineq") and "fun" in constraint:
+    if isinstance(constraint, Mapping) and str(constraint.get("type")).lower() in _UPPER_LIMITS and "fun" in constraint:
         fun, args = constraint["fun"], constraint.get("args", ())
-        constraint = NonlinearConstraint(lambda x: fun(x, *args), 0, 0 if constraint["type"] == "eq" else np.inf)
+        constraint = NonlinearConstraint(lambda x: fun(x, *args), 0, _UPPER_LIMITS[constraint["type"].lower()])
     if not isinstance(constraint, Bounds | LinearConstraint | NonlinearConstraint):
         raise ValueError(f"constraints must be SciPy's constraint objects or dictionaries, not {constraint!r}")
     if not np.all(np.less_equal(constraint.lb, constraint.ub)):

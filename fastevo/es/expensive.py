@@ -167,8 +167,9 @@ class Expensive(Tactic):
 
     def restart(self) -> bool:
         search, schedule, ledger = self.search, self.schedule, self.search.ledger
-        if search.is_over():
-            return False
+        diverged = search.run.stop & (CONVERGED | _BITS["tolfacupx"]) == _BITS["tolfacupx"]
+        if search.is_over() or (diverged and ledger.best_evaluation > search.run_began):
+            return False  # A run from so far out would take its rounding errors for a minimum.
         rng = np.random.default_rng([search.settings.seed, ledger.evaluations, 1])
         local = schedule.local_evaluations + schedule.is_local * (ledger.evaluations - schedule.began)
         if ledger.best_value < search.run.rival - 1e-6 * abs(ledger.best_value):

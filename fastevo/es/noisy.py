@@ -76,14 +76,17 @@ class Learning(Struct):
 @jit
 def follow_level(learning: Learning, run: Run) -> int:
     """Take note of a population's values. Returns whether they are discrete, so that ties prove nothing."""
-    count, ties, average, spread, best = 0, 0, 0.0, 0.0, math.inf
+    count, average, spread, best, worst = 0, 0.0, 0.0, math.inf, -math.inf
     for value in run.values:
         if abs(value) < math.inf:
             count += 1
             change = value - average
             average += change / count
             spread += abs(value - average)
-            ties, best = (1, value) if value < best else (ties + (value == best), best)
+            best, worst = min(best, value), max(worst, value)
+    ties = 0
+    for value in run.values:
+        ties += not best < value < worst and abs(value) < math.inf
     if count:
         learning.level = 0.8 * learning.level + 0.2 * average if learning.level < math.inf else average
         learning.stretch_count += 1
@@ -95,7 +98,7 @@ def follow_level(learning: Learning, run: Run) -> int:
         learning.last_level, learning.next_review = level, 2 * run.generation
         learning.stretch_count, learning.stretch_sum, learning.stretch_spread = 0, 0.0, 0.0
     learning.first_spread = learning.first_spread or spread
-    learning.is_discrete |= 2 * ties > count and spread > 1e-6 * learning.first_spread
+    learning.is_discrete |= 2 * ties > max(count, 4) and spread > 1e-6 * learning.first_spread
     return learning.is_discrete
 
 
@@ -111,6 +114,8 @@ def temper(learning: Learning, run: Run) -> int:
         learning.mean_rate = _adapted(mean_rate, dot(trend, trend), learning.mean_power, _MEAN_MEMORY, _MEAN_DEMAND)
         signal = _follow_shape(learning, run, growth)
         learning.shape_rate = _adapted(learning.shape_rate, signal, learning.shape_power, _SHAPE_MEMORY, _SHAPE_DEMAND)
+    elif run.values[0] > learning.level:
+        growth = 0.0  # A tie above the usual level is bad luck, not a plateau to get off.
     rate, mean, last_mean = learning.shape_rate, run.mean, learning.last_mean
     for i in range(run.n):
         mean[i] = last_mean[i] = last_mean[i] + learning.mean_rate * (mean[i] - last_mean[i])

@@ -317,6 +317,8 @@ class Search:
             return False, f"No {lacking} was found: {message}."
         if "ftarget" in stop:
             return True, "The target was met."
+        if self.ledger.best_value < -1e300:
+            return False, "The values overflow: the objective may be unbounded below."
         if self.space.is_single_point:
             return True, "The bounds fix every variable."
         converged |= bool(run.stop & CONVERGED)

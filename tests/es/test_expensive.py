@@ -106,3 +106,9 @@ def test_an_objective_without_a_minimum_ends_in_failure(fun):
 def test_what_it_cannot_do_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         minimize(rosen, expensive=True, **{"x0": [0, 0]} | options)
+
+
+@pytest.mark.parametrize("max_evals", [None, 3000])
+def test_an_unbounded_objective_is_no_success(max_evals):
+    result = minimize(lambda x: x[0] + x[1] ** 2, [2, 2], expensive=True, max_evals=max_evals, rng=0)
+    assert not result.success and "unbounded" in result.message

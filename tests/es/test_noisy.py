@@ -85,3 +85,13 @@ def test_an_interrupted_run_is_valued_too(options):
 def test_restarts_are_refused():
     with pytest.raises(ValueError, match="one run"):
         solve(0, restarts=2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pass_or_fail_values_lead_to_the_most_passes(seed):
+    def chance(x):
+        return np.exp(-((x - 1) ** 2).sum())
+
+    rng = np.random.default_rng(seed)
+    result = minimize(lambda x: float(rng.random() > chance(x)), np.zeros(3), 1, noisy=True, max_evals=10_000, rng=seed)
+    assert chance(result.x) > 0.9

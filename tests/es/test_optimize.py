@@ -169,3 +169,9 @@ def test_a_start_is_rounded_and_counted_and_must_be_feasible():
     result = minimize(sphere, [0.7, 0.2], integrality=[1, 0], max_evals=1)
     assert result.x.tolist() == [1, 0.2] and result.nfev == 1
     assert minimize(sphere, [0, 0], constraints=LinearConstraint([1, 1], 2), rng=0).fun == pytest.approx(2)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_the_edge_of_overflow_is_no_minimum():
+    result = minimize(lambda x: x[1] ** 2 - np.exp(x[0]), [2, 2], rng=0)
+    assert not result.success and "unbounded" in result.message
