@@ -136,7 +136,7 @@ def simple_gussian_es(
     ----------
     dim, fitness, init_means, sample_size_scale, sample_size, elite_size, max_generation, stopfitness, rng
         As for `cma_es`.
-    init_scales : sequence of float, optional
+    init_scales : float or sequence of float, optional
         The initial standard deviations. By default ones.
     on_generation_finish : callable, optional
         Called with the keywords `generation`, `max_generation`, `best_fitness`, `means` and `scale`.
@@ -153,7 +153,8 @@ def simple_gussian_es(
     """
     random = np.random if rng is None else np.random.default_rng(seed_from(rng))
     means = _initial_means(dim, fitness, init_means, random)
-    scale = np.ones(len(means)) if init_scales is None else _vector(init_scales, len(means), "init_scales")
+    scale = numbers(1 if init_scales is None else init_scales, "init_scales")
+    scale = _vector(np.resize(scale, len(means)) if scale.size == 1 else scale, len(means), "init_scales")
     if (scale < 0).any():
         raise ValueError("init_scales must not be negative")
     samples, elites = _sizes(len(means), sample_size_scale, sample_size, elite_size)
@@ -194,12 +195,17 @@ def _initial_means(dim: int, fitness: Any, init_means: Any, random: Any) -> np.n
     return random.random(dim) if init_means is None else _vector(init_means, dim, "init_means")
 
 
+def _count(value: Any, name: str, least: int) -> int:
+    """Fractions are rounded down."""
+    return whole_number(value // 1 if isinstance(value, float) and math.isfinite(value) else value, name, least)
+
+
 def _sizes(dim: int, scale: float, sample_size: int | None, elite_size: int | None) -> tuple[int, int]:
     if not (isinstance(scale, Real) and 0 < scale < math.inf):
         raise ValueError(f"sample_size_scale must be positive, not {scale!r}")
     default = 4 + int(3 * math.log(dim) * scale)
-    samples = whole_number(default if sample_size is None else sample_size, "sample_size", 2)
-    elites = whole_number(samples // 2 if elite_size is None else elite_size, "elite_size", 1)
+    samples = _count(default if sample_size is None else sample_size, "sample_size", 2)
+    elites = _count(samples // 2 if elite_size is None else elite_size, "elite_size", 1)
     if elites > samples:
         raise ValueError(f"elite_size must be at most sample_size, which is {samples}, not {elites}")
     return samples, elites

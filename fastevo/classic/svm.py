@@ -120,7 +120,9 @@ class SVM:
 
     @cached_property
     def gs(self) -> np.ndarray:
-        return self._trained._predictor.apply(self.xs, lambda values: -values[0], exact=True) - self.b
+        return (
+            self._trained._predictor.apply(self.xs, lambda values: -values[0], exact=True) - self._model.intercept_[0]
+        )
 
     @cached_property
     def kernel_values(self) -> np.ndarray:
@@ -128,7 +130,8 @@ class SVM:
 
     def decision_function(self, xs: Any) -> np.ndarray:
         """Each row's decision value. From 0 up, it predicts the larger label."""
-        return self._trained.decision_function(check_array(xs, dtype=np.float64))
+        values = self._trained.decision_function(check_array(xs, dtype=np.float64))
+        return values + (self.b - self._model.intercept_[0])  # Users move the threshold by setting `b`.
 
     def predict(self, xs: Any) -> np.ndarray:
         """Each row's label."""

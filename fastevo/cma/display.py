@@ -9,7 +9,7 @@ import numpy as np
 from fastevo.es.search import Search
 from fastevo.plot.runs import plot_run
 
-_HEADING = "Iterat #Fevals   function value  axis ratio  sigma  min&max std  t[m:s]"
+HEADING = "Iterat #Fevals   function value  axis ratio  sigma  min&max std  t[m:s]"
 _FIRST = 3  # generations that always get a line
 _CHEAP_AXES = 50  # variables
 
@@ -41,7 +41,7 @@ class Table:
         if not run.generation:
             return
         if not self._lines:
-            print(_HEADING)
+            print(HEADING)
         stds, axes = sorted(run.stds().tolist()), sorted(ledger.axes.tolist())
         print(
             f"{run.generation:5} {ledger.evaluations:6} {_generation_best(search):.15e}",

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import rosen
+from scipy import optimize
 
 __all__ = ["cigar", "elli", "rastrigin", "rosen", "sphere", "tablet"]
 
@@ -28,6 +28,11 @@ def tablet(x: ArrayLike) -> float:
     """A sum of squares in which the first weighs 1e6."""
     first, others = np.split(np.asarray(x), [1])
     return 1e6 * sphere(first) + sphere(others)
+
+
+def rosen(x: ArrayLike) -> float | np.ndarray:
+    """Rosenbrock's curved valley. Given rows of points, a value for each."""
+    return optimize.rosen(np.transpose(x))
 
 
 def rastrigin(x: ArrayLike) -> float:

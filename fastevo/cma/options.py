@@ -138,6 +138,11 @@ class CMAOptions(dict[str, Any]):
         self.update({dic: val} if isinstance(dic, str) else dic)
         return self
 
+    @staticmethod
+    def defaults() -> dict[str, Any]:
+        """Every supported option, with its default."""
+        return dict(_DEFAULTS)
+
     def pprint(self) -> None:
         """Print the options, one a line."""
         for name, value in self.items():
@@ -180,7 +185,7 @@ def read_bounds(bounds: Any, width: int) -> np.ndarray:
     if not isinstance(bounds, list | tuple | np.ndarray) or len(bounds) not in (0, 2):
         raise ValueError(f"bounds must be [lower, upper], each None, a number or a vector, not {bounds!r}")
     for side, given in zip(sides, bounds, strict=False):
-        entries = np.array(given, dtype=object, ndmin=1)
+        entries = np.array(given if np.size(given) else None, dtype=object, ndmin=1)
         entries = numbers(np.where(np.equal(entries, np.array(None)), side[0], entries), "bounds")
         if entries.ndim != 1 or not 0 < entries.size <= width:
             raise ValueError(f"each side of bounds must have 1 to {width} entries, not shape {entries.shape}")

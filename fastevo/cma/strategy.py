@@ -5,13 +5,14 @@ import pickle
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastevo.cma import options as read
-from fastevo.cma.display import Logger, Table, print_summary
+from fastevo.cma.display import HEADING, Logger, Table, print_summary
 from fastevo.cma.options import CMAOptions
 from fastevo.es.ask_tell import CMAES
 from fastevo.es.driver import Controls, drive
@@ -204,11 +205,27 @@ class CMAEvolutionStrategy:
 
     @property
     def C(self) -> np.ndarray:
-        """The covariance matrix over `sigma ** 2`, without `fixed_variables`."""
+        """The covariance matrix over `sigma ** 2` and the `CMA_stds`, without `fixed_variables`."""
         covariance = self.search.covariance(self.search.run)
         if covariance is None:
             raise AttributeError("with CMA_diagonal or over 1,000 variables there is no matrix C: use stds")
-        return covariance[np.ix_(self._free, self._free)] / self.sigma**2
+        units = self.sigma * read.read_stds(self.opts["CMA_stds"], self._free)
+        return (covariance / np.outer(units, units))[np.ix_(self._free, self._free)]
+
+    @property
+    def D(self) -> np.ndarray:
+        """The lengths of the principal axes of `C`, ascending."""
+        return np.sqrt(np.linalg.eigvalsh(self.C).clip(0))
+
+    @property
+    def B(self) -> np.ndarray:
+        """Those axes, as columns."""
+        return np.linalg.eigh(self.C).eigenvectors
+
+    @property
+    def sp(self) -> SimpleNamespace:
+        """The strategy's parameters: `N`, `popsize` and `mu`."""
+        return SimpleNamespace(N=self.N, popsize=self.popsize, mu=self.search.run.parents)
 
     @property
     def best(self) -> BestSolution:
@@ -360,6 +377,10 @@ class CMAEvolutionStrategy:
         ):
             table.show(self.search, self.sigma, time.monotonic() - self._began)
         return self
+
+    def disp_annotation(self) -> None:
+        """Print the heading of `disp`'s columns."""
+        print(HEADING)
 
     def result_pretty(self) -> CMAEvolutionStrategyResult:
         """Print the result, and return it."""

@@ -330,3 +330,14 @@ def test_generations_of_nan_do_not_end_a_run():
 
     assert ours.fmin2(fun, START, 0.3, QUIET)[1].best.f < 1e-10
     assert ours.fmin2(lambda x: math.nan, START, 0.3, QUIET)[0] is None
+
+
+def test_the_matrix_leaves_out_the_given_stds_and_has_its_axes(cma):
+    es = cma.CMAEvolutionStrategy(START, 0.5, QUIET | {"CMA_stds": [1, 10, 100], "bounds": [[], []]})
+    np.testing.assert_allclose(es.C, np.eye(3), atol=1e-3)
+    np.testing.assert_allclose(es.B * es.D**2 @ es.B.T, es.C, atol=1e-9)
+    assert es.sp.popsize == es.popsize and "tolfun" in cma.CMAOptions.defaults()
+
+
+def test_rosenbrock_takes_a_population(cma):
+    assert list(cma.ff.rosen(np.array([[1.0] * 4, [0.0] * 4]))) == [0, 3]

@@ -147,3 +147,14 @@ def test_bad_parameters_are_named(strategy, option):
 def test_bad_rates_are_named(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         cma_es(2, sphere, **option)
+
+
+@both
+def test_fractional_sizes_are_rounded_down(strategy):
+    fractional, whole = (strategy(2, sphere, sample_size=15, elite_size=size, rng=0)[0] for size in (15 / 2, 7))
+    np.testing.assert_array_equal(fractional, whole)
+
+
+def test_one_scale_serves_every_variable():
+    one, each = (simple_gussian_es(2, sphere, init_scales=scales, rng=0)[0] for scales in (2, [2, 2]))
+    np.testing.assert_array_equal(one, each)

@@ -121,3 +121,11 @@ def test_unscaled_data_where_float32_alone_fails(real_data, name):
     with warnings.catch_warnings(action="error"):
         svm.train(X, y)
     assert true_gap(svm._model, X, svm.ys == y.max()) <= 1e-4
+
+
+def test_setting_the_bias_moves_the_threshold(digits):
+    model = SVM()
+    model.train(*digits[:2])
+    model.b += 100
+    assert (model.predict(digits[2]) == 1).all()
+    np.testing.assert_allclose(model.gs[:9] + model.b, model.decision_function(digits[0][:9]))

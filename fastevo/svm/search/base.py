@@ -185,7 +185,7 @@ class Search(BaseEstimator):
             else:
                 evolve(schedule, folds, budget, chosen)
             if len(schedule.trials) < max(len(candidates), 1):
-                message = f"max_time={self.max_time} ended the search after {len(schedule.trials)} candidates."
+                message = f"max_time={self.max_time} ended the search after {len(schedule.trials) or 1} candidates."
                 warnings.warn(message, UserWarning, 4)
             if not schedule.trials:
                 space, schedule.limit = ranges(study), Limit()

@@ -46,6 +46,8 @@ def check_classes(scoring: Any, classes: list[Any]) -> None:
             other = f"{name}_macro"
         elif name == "average_precision" and len(classes) == 2 and 1 not in classes:
             other = "roc_auc"
+        elif name == "roc_auc" and len(classes) > 2:
+            raise ValueError(f"The scoring 'roc_auc' needs two classes, not {len(classes)}: score by 'roc_auc_ovr'.")
         else:
             continue
         labels = ", ".join(map(repr, classes[:4])) + ", ..." * (len(classes) > 4)
