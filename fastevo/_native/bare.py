@@ -19,13 +19,17 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.imputils import lower_cast, lower_getattr_generic
 from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
+from numba.core.typed_passes import InlineOverloads, IRLegalization
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from fastevo._native.cache import SourceKeyedCache
 from fastevo._native.jit import OPTIONS, Function
 
 _OPTIONS = {**OPTIONS, "_nrt": False, "no_rewrites": True}
+# There is nothing to inline, and no variable needs deleting, which is the last one's main work.
+_NEEDLESS_PASSES = (InlineClosureLikes, InlineOverloads, IRLegalization)
 
 
 class _Reference(types.Type):
@@ -94,7 +98,15 @@ class _Library(JITCodeLibrary):
         passes.getModulePassManager().run(self._final_module, passes)
 
 
-class _Pipeline(compiler.Compiler):
+class _Lean(compiler.Compiler):
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in _NEEDLESS_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class _Pipeline(_Lean):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.state.library or _Library(self.state.targetctx.codegen(), function.__name__)
         self.state.library.enable_object_caching()
@@ -140,7 +152,7 @@ def _compile_helper(function: Any, arguments: tuple[Any, ...]) -> Any:
         for name, kind in zip(function.__code__.co_varnames, arguments, strict=False)
         if isinstance(kind, _Reference)
     }
-    return compiler.compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library)
+    return _Lean(cpu_target.typing_context, context, library, arguments, None, flags, {}).compile_extra(function)
 
 
 def bare_jit(function: Function) -> Function:
