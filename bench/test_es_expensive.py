@@ -92,6 +92,6 @@ def test_checkpoint_time(measure, tmp_path, n):
     paths = (tmp_path / str(number) for number in itertools.count())
 
     def run():
-        return minimize(plain_rosenbrock, np.zeros(n), popsize=20, max_evals=1000, checkpoint=next(paths), rng=0)
+        return minimize(plain_rosenbrock, np.zeros(n), popsize=20, max_evals=1001, checkpoint=next(paths), rng=0)
 
     assert measure("A generation with a checkpoint", f"{n} variables", "fastevo", run, per=50).nit == 50
