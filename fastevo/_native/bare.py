@@ -98,6 +98,21 @@ class _Library(JITCodeLibrary):
         passes.getModulePassManager().run(self._final_module, passes)
 
 
+class _Typing:
+    """Numba's typing context, but it types each kind of call once. Inference asks about every `+` many times."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cpu_target.typing_context, name)
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        return _call_type(function, tuple(arguments), tuple(dict(keywords).items()))
+
+
+@functools.cache
+def _call_type(function: Any, arguments: tuple[Any, ...], keywords: tuple[Any, ...]) -> Any:
+    return cpu_target.typing_context.resolve_function_type(function, arguments, dict(keywords))
+
+
 class _Lean(compiler.Compiler):
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
@@ -152,7 +167,7 @@ def _compile_helper(function: Any, arguments: tuple[Any, ...]) -> Any:
         for name, kind in zip(function.__code__.co_varnames, arguments, strict=False)
         if isinstance(kind, _Reference)
     }
-    return _Lean(cpu_target.typing_context, context, library, arguments, None, flags, {}).compile_extra(function)
+    return _Lean(_Typing(), context, library, arguments, None, flags, {}).compile_extra(function)
 
 
 def bare_jit(function: Function) -> Function:
