@@ -212,7 +212,8 @@ def test_to_sklearn_predicts_the_same(cls, form):
 @pytest.mark.parametrize("model", [SVC(), SVC(probability=True), NuSVR()])
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_export_to_onnx(model):
-    skl2onnx, onnxruntime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
+    # skl2onnx can lag behind scikit-learn, and then fails to import.
+    skl2onnx, onnxruntime = pytest.importorskip("skl2onnx", exc_type=ImportError), pytest.importorskip("onnxruntime")
     X, y = IRIS[0].astype(np.float32), IRIS[1]
     model = clone(model).fit(X, y)
     graph = skl2onnx.to_onnx(model.to_sklearn(), X[:1], options={"zipmap": False} if isinstance(model, SVC) else None)
