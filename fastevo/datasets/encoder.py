@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from fastevo._stored import without_format
 from fastevo.datasets.sheet import name_key
 
 FORMAT = 1  # of pickled encoders
@@ -108,9 +109,4 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return dict(vars(self), _format=FORMAT)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if (version := state.pop("_format")) > FORMAT:
-            raise ValueError(
-                f"This encoder is stored in format {version}. Upgrade fastevo, which reads up to {FORMAT}."
-            )
-        self.__dict__.update(state)
+        self.__dict__.update(without_format(state, FORMAT, "encoder"))

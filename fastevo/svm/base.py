@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from fastevo._native.threads import usable_threads
+from fastevo._stored import without_format
 from fastevo.svm import programs
 from fastevo.svm.checks import check_kernel_result, check_parameters, check_rows, check_weights, count_rows
 from fastevo.svm.driver import Solver
@@ -232,9 +233,7 @@ class KernelMachine(BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if (version := state.pop("_format")) > FORMAT:
-            raise ValueError(f"This model is stored in format {version}. Upgrade fastevo, which reads up to {FORMAT}.")
+        state = without_format(state, FORMAT, "model")
         fitted = state.pop("_fitted", None)
         self.__dict__.update(state)
         if fitted:

@@ -15,6 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
+from fastevo._stored import without_format
 from fastevo.svm.base import compile_solver
 from fastevo.svm.checks import (
     InvalidParameterError,
@@ -217,7 +218,4 @@ class Search(BaseEstimator):
         return dict(vars(self), _format=FORMAT)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if (version := state.pop("_format")) > FORMAT:
-            raise ValueError(f"This search is stored in format {version}. Upgrade fastevo, which reads up to {FORMAT}.")
-        self.__dict__.update(state)
+        self.__dict__.update(without_format(state, FORMAT, "search"))
