@@ -9,6 +9,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from fastevo._native.jit import c_call
+
 _INT64 = ir.IntType(64)
 
 # The interpreter's own clock is the one that exists on every system and needs no GIL.
@@ -23,12 +25,10 @@ def perf_counter(_: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slot = cgutils.alloca_once(builder, _INT64)
-        kind = ir.FunctionType(ir.IntType(32), [slot.type]) if _CLOCK_FILLS_ARGUMENT else ir.FunctionType(_INT64, [])
-        clock = cgutils.get_or_insert_function(builder.module, kind, "fastevo_clock")
         if _CLOCK_FILLS_ARGUMENT:
-            builder.call(clock, [slot])
+            c_call(builder, ir.IntType(32), "fastevo_clock", slot)
         else:
-            builder.store(builder.call(clock, []), slot)
+            builder.store(c_call(builder, _INT64, "fastevo_clock"), slot)
         return builder.fmul(builder.sitofp(builder.load(slot), ir.DoubleType()), ir.DoubleType()(1e-9))
 
     return types.float64(), emit
@@ -40,11 +40,8 @@ def check_signals(_: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         python = context.get_python_api(builder)
-        check = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(ir.IntType(32), []), "PyErr_CheckSignals"
-        )
         gil = python.gil_ensure()
-        failed = builder.call(check, [])
+        failed = c_call(builder, ir.IntType(32), "PyErr_CheckSignals")
         python.gil_release(gil)
         with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, failed)):
             context.call_conv.return_exc(builder)

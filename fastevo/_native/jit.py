@@ -1,9 +1,11 @@
-"""The decorators that compile every hot loop, so that all share one set of options."""
+"""The decorators that compile every hot loop, so that all share one set of options, and calls into C."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
 
 from fastevo._native.cache import SourceKeyedCache
 
@@ -29,3 +31,9 @@ def jit(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a function that only compiled code calls. Leaving out the Python wrapper compiles sooner."""
     return cast(Function, numba.extending.register_jitable(**OPTIONS)(function))
+
+
+def c_call(builder: Any, result: Any, name: str, *arguments: Any) -> Any:
+    """In an intrinsic, call the C function `name`, which returns the LLVM type `result`."""
+    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)

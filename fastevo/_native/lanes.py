@@ -17,6 +17,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from fastevo._native.jit import c_call
+
 
 def _vector_bytes() -> tuple[int, int]:
     """The size of one register, and of a panel row: four of those rows must leave registers to spare."""
@@ -148,10 +150,9 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
         wanted = builder.icmp_signed(
             "<", ir.Constant(_bits(vector), [*range(SQUARE)]), _spread(builder, values[2], SQUARE)
         )
-        kind = ir.FunctionType(vector, [vector.as_pointer(), _INT32, wanted.type, vector])
-        masked_load = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{SQUARE}f64.p0")
-        address = builder.bitcast(_address(context, builder, array, values[0], values[1], 1), kind.args[0])
-        return builder.call(masked_load, [address, _INT32(8), wanted, _filled(vector, 0.0)])
+        address = _address(context, builder, array, values[0], values[1], 1)
+        arguments = builder.bitcast(address, vector.as_pointer()), _INT32(8), wanted, _filled(vector, 0.0)
+        return c_call(builder, vector, f"llvm.masked.load.v{SQUARE}f64.p0", *arguments)
 
     return Lanes(types.float64, 8 * SQUARE)(array, types.intp, types.int64), emit
 
@@ -207,9 +208,8 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), _INT32(0), _INT32(2), _INT32(1)])
+        pointer = builder.bitcast(address, cgutils.voidptr_t)
+        c_call(builder, ir.VoidType(), "llvm.prefetch.p0", pointer, _INT32(0), _INT32(2), _INT32(1))
 
     return types.none(array, types.intp), emit
 

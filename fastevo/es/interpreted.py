@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastevo._native.jit import jit
+from fastevo._native.jit import c_call, jit
 from fastevo.es.compiled import VECTOR, Pace, advance
 from fastevo.es.ledger import Ledger
 from fastevo.es.run import Run
@@ -23,11 +23,6 @@ from fastevo.es.stages import resolve, stages_of
 
 _INT = ir.IntType(32)
 _FLOAT64 = np.dtype(np.float64).num
-
-
-def _c_call(builder: Any, result: Any, name: str, *arguments: Any) -> Any:
-    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
 
 
 @intrinsic
@@ -44,20 +39,20 @@ def _call(typing: Any, fun: Any, x: Any, convert: Any) -> Any:
             return result
 
         def call(function: Any, spent: Any) -> Any:
-            result = _c_call(builder, python.pyobj, "PyObject_CallOneArg", function, spent)
+            result = c_call(builder, python.pyobj, "PyObject_CallOneArg", function, spent)
             python.decref(spent)
             return checked(result)
 
         # Making the array here takes half as long as `copy` does.
         x, copy, null = vector(context, builder, values[1]), vector(context, builder), cgutils.voidptr_t(None)
         shape = builder.bitcast(cgutils.alloca_once_value(builder, x.nitems), null.type)
-        array = _c_call(builder, python.pyobj, "numba_ndarray_new", _INT(1), shape, null, null, _INT(_FLOAT64), _INT(8))
-        _c_call(builder, _INT, "numba_adapt_ndarray", checked(array), builder.bitcast(copy._getpointer(), null.type))
+        array = c_call(builder, python.pyobj, "numba_ndarray_new", _INT(1), shape, null, null, _INT(_FLOAT64), _INT(8))
+        c_call(builder, _INT, "numba_adapt_ndarray", checked(array), builder.bitcast(copy._getpointer(), null.type))
         cgutils.raw_memcpy(builder, copy.data, x.data, x.nitems, 8)
 
         result = call(fun, array)
         slot = cgutils.alloca_once_value(builder, result)
-        is_float = _c_call(
+        is_float = c_call(
             builder, _INT, "PyType_IsSubtype", python.get_type(result), python.get_c_object("PyFloat_Type")
         )
         with cgutils.if_unlikely(builder, builder.icmp_signed("==", is_float, _INT(0))):

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
-from fastevo._native.jit import helper
+from fastevo._native.jit import c_call, helper
 
 PLAIN, TRANSPOSED = np.uint8(ord("N")), np.uint8(ord("T"))
 UPPER = np.uint8(ord("L"))  # Fortran's lower triangle is the upper one of a row-major array
@@ -31,8 +31,7 @@ def routine(library: str, name: str) -> Any:
                 is_count = isinstance(kind, types.Integer) and kind.signed
                 value = context.cast(builder, value, kind, types.int32) if is_count else value
                 pointers.append(cgutils.alloca_once_value(builder, value))
-        prototype = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
-        builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), pointers)
+        c_call(builder, ir.VoidType(), symbol, *pointers)
         return builder.load(pointers[-1])
 
     return intrinsic(lambda context, arguments: (types.int32(arguments), generate))
