@@ -11,7 +11,7 @@ import numpy as np
 
 from fastevo._native.atomics import atomic_add, atomic_read, atomic_swap
 from fastevo._native.bare import bare_helper
-from fastevo._native.lanes import SQUARE, add_to, full_like, load_eight, load_panel, prefetch, store, store_transposed
+from fastevo._native.lanes import SQUARE, add_to, full_like, load_eight, load_panel, store, store_transposed
 from fastevo.svm.kernels import LANES, Kernel, Scratch, Sums, evaluate, project_rows
 
 PRODUCT = 0  # sums = weights @ K(sources, targets)
@@ -75,9 +75,6 @@ def _copy_cached(cache: np.ndarray, stride: int, slots: np.ndarray, places: np.n
     for k in range(len(slots)):
         row, out = cache[slots[k] * stride :], block[k * row_stride(len(places)) :]
         store(out, (len(places) - 1) // LANES * LANES, full_like(load_panel(cache, 0), 0))
-        ahead = slots[min(k + 1, len(slots) - 1)] * stride
-        for column in range(0, stride if 16 * len(places) > stride else 0, 16):
-            prefetch(cache, ahead + column)
         for column in range(len(places)):
             out[column] = row[np.uint64(places[column])]
 
