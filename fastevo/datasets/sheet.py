@@ -115,7 +115,8 @@ class Sheet:
         self._store(reader, source, [column[1] for column in columns])
         names = [column[0] for column in columns]
         for (metadata,) in self._rows("SELECT value FROM parquet_kv_metadata($path) WHERE key = 'pandas'", source):
-            self.index = [k for k, name in enumerate(names) if name in json.loads(metadata).get("index_columns", ())]
+            index = json.loads(metadata).get("index_columns", ())
+            self.index = [k for k, name in enumerate(names) if name in index]
         return names
 
     def _top(self, layout: dict[str, Any]) -> list[tuple]:
