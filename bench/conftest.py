@@ -7,11 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from bench.peers import MissingPeer
+
 OURS = "fastevo"
 SECONDS_A_CONTENDER = 0.5
 
 timings = defaultdict(lambda: defaultdict(dict))  # table -> case -> contender -> seconds
 figures = defaultdict(lambda: defaultdict(dict))  # table -> row -> column -> value
+table_files = {}  # table -> the benchmark file that fills it
+missing_peers = defaultdict(set)  # benchmark file -> names
 
 
 def pytest_addoption(parser):
@@ -28,13 +32,18 @@ def pytest_runtest_setup(item):
         pytest.skip("needs --full")
 
 
+def pytest_runtest_makereport(item, call):
+    if call.excinfo and isinstance(call.excinfo.value, MissingPeer):
+        missing_peers[item.path].add(call.excinfo.value.name)
+
+
 @pytest.fixture
 def data_folder(request):
     return request.config.getoption("--data") or pytest.skip("needs --data FOLDER")
 
 
 @pytest.fixture
-def measure(benchmark):
+def measure(benchmark, request):
     """`measure(table, case, contender, run)` times `run()` and returns its result.
 
     The first call is a warm-up unless `warm_up` gives a cheaper one. `per` divides the time, for figures
@@ -43,6 +52,7 @@ def measure(benchmark):
 
     def measure(table, case, contender, run, *, per=1, warm_up=None):
         benchmark.group = f"{table}: {case}"
+        table_files[table] = request.path
         (warm_up or run)()
         seconds, result = [], None
 
@@ -81,24 +91,31 @@ def markdown(rows):
     return ["| " + " | ".join(line) + " |" for line in lines]
 
 
-def with_speed_ups(cases):
+def with_speed_ups(cases, missing):
     """Adds the fastest other contender's time over ours to each case, and the geometric mean of those."""
     rows, ratios = {}, []
+    caveat = f" (without {', '.join(sorted(missing))})" if missing else ""
     for case, seconds in cases.items():
         rows[case] = dict(seconds)
         others = [value for contender, value in seconds.items() if contender != OURS]
         if OURS in seconds and others:
             ratios.append(min(others) / seconds[OURS])
-            rows[case]["speed-up"] = f"{ratios[-1]:.2f}x"
+            rows[case]["speed-up"] = f"{ratios[-1]:.2f}x{caveat}"
     if len(ratios) > 1:
-        rows["geometric mean"] = {"speed-up": f"{statistics.geometric_mean(ratios):.2f}x"}
+        rows["geometric mean"] = {"speed-up": f"{statistics.geometric_mean(ratios):.2f}x{caveat}"}
     return rows
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
-    tables = {f"{table} (seconds)": with_speed_ups(cases) for table, cases in timings.items()} | figures
-    for title, rows in tables.items():
+    tables = {
+        f"{table} (seconds)": with_speed_ups(cases, missing_peers[table_files[table]])
+        for table, cases in timings.items()
+    }
+    for title, rows in (tables | figures).items():
         terminalreporter.section(title)
         for line in markdown(rows):
             terminalreporter.line(line)
+    for path, names in missing_peers.items():
+        if names:
+            terminalreporter.line(f"{path.name} ran without {', '.join(sorted(names))}.", red=True)

@@ -5,10 +5,9 @@ from functools import partial
 import cma
 import cmaes
 import numpy as np
-from fcmaes import cmaescpp
-from modcma import c_maes
 
 from bench.es_problems import SIGMA
+from bench.peers import import_peer
 from fastevo import minimize
 
 
@@ -34,11 +33,12 @@ def cyberagent(fun, x0, seed, target, budget):
 
 def fcmaes(fun, x0, seed, target, budget):
     limits = {"stop_fitness": target, "max_evaluations": budget, "popsize": 4 + int(3 * np.log(len(x0)))}
-    result = cmaescpp.minimize(fun, None, x0, SIGMA, rg=np.random.default_rng(seed), **limits)
+    result = import_peer("fcmaes.cmaescpp").minimize(fun, None, x0, SIGMA, rg=np.random.default_rng(seed), **limits)
     return result.fun, result.nfev
 
 
 def modcma(mode, fun, x0, seed, target, budget):
+    c_maes = import_peer("modcma.c_maes")
     c_maes.utils.set_seed(seed)
     modules = c_maes.parameters.Modules()
     modules.active = True

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from bench.peers import import_peer
+
 
 class Contender(NamedTuple):
     module: str
@@ -13,7 +15,7 @@ class Contender(NamedTuple):
     settings: dict = {"cache_size": 2000}  # noqa: RUF012
 
     def build(self, estimator, parameters):
-        library = import_module(self.module) if self.module == "fastevo.svm" else pytest.importorskip(self.module)
+        library = import_module(self.module) if self.module == "fastevo.svm" else import_peer(self.module)
         if not hasattr(library, estimator):
             pytest.skip(f"{self.module} has no {estimator}")
         return getattr(library, estimator)(**parameters, **self.settings)

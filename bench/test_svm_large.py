@@ -3,11 +3,11 @@
 import json
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from bench.peers import import_peer
 from bench.svm_cases import FASHION_FOLDER
 
 PEER_SECONDS = 60
@@ -17,8 +17,10 @@ pytestmark = [pytest.mark.full, pytest.mark.skipif(sys.platform != "linux", reas
 @pytest.mark.parametrize("contender", ["scikit-learn", "intelex float32", "fastevo"])
 @pytest.mark.parametrize("size", ["10000", "100000", "1000000", "fashion"])
 def test_large_fit(record, size, contender):
-    if (size == "fashion" and not FASHION_FOLDER.exists()) or ("intelex" in contender and not find_spec("sklearnex")):
-        pytest.skip("not installed")
+    if size == "fashion" and not FASHION_FOLDER.exists():
+        pytest.skip("Fashion-MNIST is not installed")
+    if "intelex" in contender:
+        import_peer("sklearnex")
     command, limit = (
         [sys.executable, "-m", "bench.svm_large", size, contender],
         None if contender == "fastevo" else PEER_SECONDS,

@@ -1,7 +1,6 @@
 """What compiled code needs to work beside other threads: atomic counters, a clock and Ctrl-C."""
 
 import ctypes
-import sys
 from typing import Any
 
 import llvmlite.binding
@@ -14,8 +13,7 @@ from fastevo._native.jit import c_call
 _INT64 = ir.IntType(64)
 
 # The interpreter's own clock is the one that exists on every system and needs no GIL.
-_CLOCK_FILLS_ARGUMENT = sys.version_info >= (3, 13)
-_clock = getattr(ctypes.pythonapi, "PyTime_PerfCounterRaw" if _CLOCK_FILLS_ARGUMENT else "_PyTime_GetPerfCounter")
+_clock = ctypes.pythonapi.PyTime_PerfCounterRaw
 llvmlite.binding.add_symbol("fastevo_clock", ctypes.cast(_clock, ctypes.c_void_p).value)
 
 
@@ -25,10 +23,7 @@ def perf_counter(_: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slot = cgutils.alloca_once(builder, _INT64)
-        if _CLOCK_FILLS_ARGUMENT:
-            c_call(builder, ir.IntType(32), "fastevo_clock", slot)
-        else:
-            builder.store(c_call(builder, _INT64, "fastevo_clock"), slot)
+        c_call(builder, ir.IntType(32), "fastevo_clock", slot)
         return builder.fmul(builder.sitofp(builder.load(slot), ir.DoubleType()), ir.DoubleType()(1e-9))
 
     return types.float64(), emit

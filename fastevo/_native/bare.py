@@ -9,6 +9,7 @@ Neither counts references, which keeps threads from fighting over the counters o
 import functools
 import gc
 import zlib
+from collections.abc import Callable
 from typing import Any, cast
 
 import llvmlite.binding
@@ -25,7 +26,7 @@ from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from fastevo._native.cache import SourceKeyedCache
-from fastevo._native.jit import OPTIONS, Function
+from fastevo._native.jit import OPTIONS
 
 _OPTIONS = {**OPTIONS, "_nrt": False, "no_rewrites": True}
 # There is nothing to inline, and no variable needs deleting, which is the last one's main work.
@@ -170,14 +171,14 @@ def _compile_helper(function: Any, arguments: tuple[Any, ...]) -> Any:
     return _Lean(_Typing(), context, library, arguments, None, flags, {}).compile_extra(function)
 
 
-def bare_jit(function: Function) -> Function:
+def bare_jit[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
     dispatcher = numba.njit(pipeline_class=_Pipeline, **_OPTIONS)(function)
     dispatcher._cache = SourceKeyedCache(function)
     return cast(Function, dispatcher)
 
 
-def bare_helper(function: Function) -> Function:
+def bare_helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled code call a function, with positional arguments. To Python it stays a plain function."""
     compile_for = functools.cache(lambda *arguments: _compile_helper(function, arguments))
 

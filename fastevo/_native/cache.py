@@ -75,7 +75,7 @@ class SourceKeyedCache(NullCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             payload = pickle.loads(self._entry(signature, context.codegen()).read_bytes())
-        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+        except OSError, RuntimeError, EOFError, pickle.UnpicklingError:
             return None
         # Loading needs only the runtime. Numba would also import its whole compiler here.
         rtsys.initialize(context)

@@ -1,15 +1,13 @@
 """The decorators that compile every hot loop, so that all share one set of options, and calls into C."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
 
 from fastevo._native.cache import SourceKeyedCache
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # NumPy's error model lets loops with a division vectorise. The flags allow reordering sums, and unlike
 # `fastmath` as a whole they keep NaN and infinity meaningful.
@@ -21,14 +19,14 @@ OPTIONS: dict[str, Any] = {
 }
 
 
-def jit(function: Function) -> Function:
+def jit[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
     dispatcher = numba.njit(**OPTIONS)(function)
     dispatcher._cache = SourceKeyedCache(function)
     return cast(Function, dispatcher)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only compiled code calls. Leaving out the Python wrapper compiles sooner."""
     return cast(Function, numba.extending.register_jitable(**OPTIONS)(function))
 

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the strategies' race (.png, .svg or .pdf)")
 
 
-def _print_trainings(trainings: list["Training"]) -> None:
+def _print_trainings(trainings: list[Training]) -> None:
     print(f"{'kernel':8}{'accuracy':>9}{'support':>9}{'fastevo':>11}{'scikit-learn':>21}{'NumPy reference':>21}")
     for training in trainings:
         ours, *others = training.seconds.values()
@@ -24,7 +24,7 @@ def _print_trainings(trainings: list["Training"]) -> None:
     print(f"In brackets, fastevo's speed-up. {agreement:.1%} of the predictions are the same as scikit-learn's.")
 
 
-def _print_race(runs: list["Run"], target: float) -> None:
+def _print_race(runs: list[Run], target: float) -> None:
     print(f"{'problem':14}{'strategy':17}{'evaluations':>11}{'best value':>12}  result")
     for run in runs:
         result = "solved" if run.best[-1] <= target else "stalled"
@@ -38,7 +38,7 @@ def _print_speeds(seconds: dict[str, float]) -> None:
         print(f"{name:27}{1e3 * spent:8.1f} ms" + f"  speed-up {baseline / spent:.1f}x" * bool(place))
 
 
-def _draw_race(runs: list["Run"], path: Path) -> None:
+def _draw_race(runs: list[Run], path: Path) -> None:
     from matplotlib.figure import Figure
 
     from fastevo.plot import plot_convergence

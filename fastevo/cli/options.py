@@ -91,7 +91,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=seed, default=0, help="of every random choice (default 0)")
 
 
-def load_data(arguments: argparse.Namespace, *, stratify: bool = True) -> "Dataset":
+def load_data(arguments: argparse.Namespace, *, stratify: bool = True) -> Dataset:
     """Read the rows to fit and those to score. `stratify` keeps the classes' shares in a holdout."""
     from fastevo.datasets import Columns, hold_out, load
 

@@ -49,14 +49,14 @@ def print_json(report: dict[str, Any]) -> None:
     print(json.dumps(json.loads(json.dumps(report), parse_constant=lambda _: None), indent=2))
 
 
-def check_names(data: "Dataset") -> None:
+def check_names(data: Dataset) -> None:
     """Refuse a table whose columns a saved model could not tell apart."""
     for name, count in Counter(() if data.encoder is None else data.encoder.names).items():
         if count > 1:
             raise ValueError(f"{count} columns are named {name!r}, and a saved model goes by name. Rename them.")
 
 
-def save_model(model: Any, data: "Dataset", path: Path) -> None:
+def save_model(model: Any, data: Dataset, path: Path) -> None:
     """Pickle a fitted model, behind the encoder of its columns if the data were a table."""
     from sklearn.pipeline import make_pipeline
 

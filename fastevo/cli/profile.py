@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
     return INTERRUPTED if result.interrupted else 0
 
 
-def _write(result: "Profile", data: "Dataset", arguments: argparse.Namespace) -> None:
+def _write(result: Profile, data: Dataset, arguments: argparse.Namespace) -> None:
     # An interrupted run must not replace a model with a subsample's.
     if arguments.save and result.interrupted and result.n_fitted != result.n_samples:
         warnings.warn(f"The fit was interrupted, so {arguments.save} was not written.", stacklevel=1)

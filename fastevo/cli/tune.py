@@ -71,7 +71,7 @@ def _search(arguments: argparse.Namespace) -> Any:
     return configure(search, arguments)
 
 
-def _checked(search: Any, arguments: argparse.Namespace) -> tuple["Dataset", list[str]]:
+def _checked(search: Any, arguments: argparse.Namespace) -> tuple[Dataset, list[str]]:
     """The data, and advice on them. That is printed at once, since it may save a long search."""
     from fastevo.profiling.advice import about_data
     from fastevo.profiling.checks import check_data

@@ -68,7 +68,7 @@ def print_summary(search: Search, result: Any) -> None:
 class Logger:
     """Stands for pycma's data logger. The engine keeps the history, in memory, whether `add` is called or not."""
 
-    latest: ClassVar["Logger | None"] = None
+    latest: ClassVar[Logger | None] = None
 
     def __init__(self, search: Search, is_latest: bool) -> None:
         self.search = search

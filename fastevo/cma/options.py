@@ -65,7 +65,7 @@ def number(value: Any, name: str) -> Any:
         return value
     try:
         result = float({"True": 1, "False": 0}.get(value, value) if isinstance(value, str) else value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         result = math.nan
     if math.isnan(result):
         raise ValueError(f"{name} must be a number, not {value!r} (expressions are not evaluated)")

@@ -51,7 +51,7 @@ class Dataset(NamedTuple):
     notes: tuple[str, ...] = ()
     encoder: Any = None
 
-    def take(self, rows: np.ndarray) -> "Dataset":
+    def take(self, rows: np.ndarray) -> Dataset:
         """The same data with only these rows to fit."""
         return self._replace(X=self.X[rows], y=None if self.y is None else self.y[rows])
 

@@ -6,12 +6,11 @@ methods own the loop, so they could be neither saved half way nor stopped at the
 
 import math
 from collections.abc import Generator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-Result = TypeVar("Result")
-Asking = Generator[np.ndarray, np.ndarray, Result]
+type Asking[Result] = Generator[np.ndarray, np.ndarray, Result]
 _EPSILON = float(np.finfo(float).eps)
 _REACH = 1.5  # the longest step, in units for each variable
 _NEAR = 1e-4  # a bound is, within this many units; no difference is as long

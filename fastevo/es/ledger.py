@@ -39,7 +39,7 @@ class Ledger(Struct):
     axes_due = Scalar(int)
 
     @classmethod
-    def create(cls, n: int, width: int) -> "Ledger":
+    def create(cls, n: int, width: int) -> Ledger:
         shown = min(n, _SHOWN)
         ledger = cls(width=width, capacity=_ROWS, columns=_FIRST_MEAN + 2 * shown, shown=shown, stride=1)
         ledger.max_evals, ledger.axes_interval = 2**62, 4 + 2 * min(n, 1000)

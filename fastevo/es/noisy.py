@@ -63,7 +63,7 @@ class Learning(Struct):
     settled = Scalar(int)  # stretches in a row that were no real gain on the one before
 
     @classmethod
-    def create(cls, run: Run) -> "Learning":
+    def create(cls, run: Run) -> Learning:
         learning = cls(n=run.n, popsize=run.popsize, breadth=run.n if isinstance(run, Full) else 1)
         constants = ("rank_one_rate", "rank_mu_weights", "scale_rank_one_rate", "scale_weights")
         learning.assign({name: getattr(run, name) for name in constants})

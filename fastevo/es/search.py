@@ -374,7 +374,7 @@ class Search:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Search":
+    def from_state(cls, state: dict[str, Any]) -> Search:
         """The inverse of `state`. The search continues bit for bit."""
         if state["version"] > STATE_VERSION:
             raise ValueError("this state was saved by a newer release of fastevo")

@@ -111,7 +111,7 @@ class Space(Struct):
         count = 0 if self.is_plain else int(self.integer.sum())
         return max(default_popsize(count), int(each * min(count, _MOST_INTEGERS))) if 0 < count < self.n else 0
 
-    def leading(self, count: int) -> "Space":
+    def leading(self, count: int) -> Space:
         """The space cut off after its first `count` search coordinates."""
         if count == self.n:
             return self

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache, wraps
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from llvmlite import ir
@@ -21,13 +21,11 @@ from numba.core.typing.templates import AttributeTemplate
 from fastevo._native.cache import source_digest
 from fastevo._native.jit import OPTIONS
 
-Number = TypeVar("Number", int, float)
-Method = TypeVar("Method", bound=Callable[..., Any])
 _WORD = ir.IntType(64)
 _LINE = 8  # words in a cache line, on which every array starts
 
 
-class Scalar(Generic[Number]):
+class Scalar[Number: (int, float)]:
     """A field that holds one `int` or `float`."""
 
     slot: int
@@ -36,10 +34,10 @@ class Scalar(Generic[Number]):
         self.is_real = kind is float
         self.type = types.float64 if self.is_real else types.int64
 
-    def __get__(self, struct: "Struct", owner: type) -> Number:
+    def __get__(self, struct: Struct, owner: type) -> Number:
         return struct._words[self.is_real][self.slot]
 
-    def __set__(self, struct: "Struct", value: Number) -> None:
+    def __set__(self, struct: Struct, value: Number) -> None:
         struct._words[self.is_real][self.slot] = value
 
 
@@ -56,7 +54,7 @@ class Array:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, struct: "Struct", owner: type) -> np.ndarray:
+    def __get__(self, struct: Struct, owner: type) -> np.ndarray:
         shape, offset = struct._places[self.name]
         view = struct.__dict__[self.name] = np.ndarray(shape, self.dtype, struct._buffer, offset)
         return view
@@ -66,7 +64,7 @@ class Struct:
     """Named fields, zero at first. The keywords give the extents, which never change afterwards."""
 
     fields: ClassVar[dict[str, Any]] = {}
-    _numba_type_: ClassVar["StructType"]
+    _numba_type_: ClassVar[StructType]
 
     def __init_subclass__(cls) -> None:
         own = {name: field for name, field in vars(cls).items() if isinstance(field, Scalar | Array)}
@@ -140,7 +138,7 @@ def _layout(cls: Any, **extents: int) -> tuple[np.ndarray, dict[str, Any], int]:
     return header, places, words
 
 
-def virtual(method: Method) -> Method:
+def virtual[Method: Callable[..., Any]](method: Method) -> Method:
     """Let compiled code call this method. The override of the struct's class is chosen when compiling."""
 
     @wraps(method)

@@ -63,7 +63,7 @@ class Surrogate(Struct):
     rows = Array("popsize", kind=int)
 
     @classmethod
-    def create(cls, run: Run, space: Space) -> "Surrogate":
+    def create(cls, run: Run, space: Space) -> Surrogate:
         n = run.n
         terms = (n + 1) * (n + 2) // 2 if n <= LARGEST_QUADRATIC else 2 * n + 1
         capacity = max(int(_MEMORY * terms), run.popsize, _COMPARED)

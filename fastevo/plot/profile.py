@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _MAIN, _SECOND = "tab:blue", "tab:orange"
 
 
-def _phases(axes: Any, report: "FitReport") -> None:
+def _phases(axes: Any, report: FitReport) -> None:
     bars = axes.barh(list(report.seconds), list(report.seconds.values()), color=_MAIN)
     total = max(report.total_seconds, 1e-9)
     axes.bar_label(bars, [f"{spent / total:.0%}" for spent in report.seconds.values()], padding=3)
@@ -28,7 +28,7 @@ def _twin(axes: Any, first: str, second: str) -> Any:
     return twin
 
 
-def _convergence(axes: Any, report: "FitReport") -> None:
+def _convergence(axes: Any, report: FitReport) -> None:
     seconds, gap, active = report.trace.T
     axes.semilogy(seconds[gap > 0], gap[gap > 0], ".-", color=_MAIN, markersize=4)
     axes.locator_params(axis="x", nbins=5)
@@ -38,7 +38,7 @@ def _convergence(axes: Any, report: "FitReport") -> None:
     twin.set_ylim(bottom=0)
 
 
-def _scaling(axes: Any, profile: "Profile") -> None:
+def _scaling(axes: Any, profile: Profile) -> None:
     rows, seconds = zip(*((fit.n_samples, fit.seconds) for fit in profile.learning_curve), strict=True)
     axes.loglog(rows, seconds, "o-", color=_MAIN, label="measured")
     if profile.forecast:
@@ -49,7 +49,7 @@ def _scaling(axes: Any, profile: "Profile") -> None:
     axes.legend()
 
 
-def _learning(axes: Any, profile: "Profile") -> None:
+def _learning(axes: Any, profile: Profile) -> None:
     fits = profile.learning_curve
     scored = [fit for fit in fits if fit.score is not None]
     axes.semilogx([fit.n_samples for fit in scored], [fit.score for fit in scored], "o-", color=_MAIN)
@@ -59,7 +59,7 @@ def _learning(axes: Any, profile: "Profile") -> None:
     twin.set_ylim(bottom=0)
 
 
-def plot_profile(profile: "Profile") -> Any:
+def plot_profile(profile: Profile) -> Any:
     """A Matplotlib figure of the fit's phases and convergence and, under a budget, of how it scales.
 
     Examples

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _NAMED = 10  # variables that get a colour and a label of their own
 
 
-def plot_run(run: Any, *, optimum: float | None = None) -> "Figure":
+def plot_run(run: Any, *, optimum: float | None = None) -> Figure:
     """Draw a search's values, step size, axis lengths and mean against its evaluations.
 
     Parameters
@@ -62,7 +62,7 @@ def plot_run(run: Any, *, optimum: float | None = None) -> "Figure":
     return figure
 
 
-def plot_convergence(runs: Mapping[str, Any], *, optimum: float | None = None, ax: "Axes | None" = None) -> "Axes":
+def plot_convergence(runs: Mapping[str, Any], *, optimum: float | None = None, ax: Axes | None = None) -> Axes:
     """Draw several searches' best values against their evaluations.
 
     Parameters
@@ -137,7 +137,7 @@ def _above(values: np.ndarray, floor: float) -> np.ndarray:
     return np.where(np.isfinite(values), np.maximum(values - floor, 0), np.nan)
 
 
-def _label_values(axes: "Axes", floor: float) -> None:
+def _label_values(axes: Axes, floor: float) -> None:
     if any(np.greater(line.get_ydata(), 0).any() for line in axes.lines):
         axes.set_yscale("log")
     axes.set_ylabel(f"value {'-' if floor > 0 else '+'} {abs(floor):.10g}" if floor else "value")

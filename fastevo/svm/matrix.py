@@ -87,14 +87,14 @@ class KernelMatrix:
         targets = rows._replace(stride=1) if storage == PRECOMPUTED else rows
         self.kernel = Kernel(storage, function, self.scale, coef0, degree, center, rows, targets)
 
-    def with_dots(self, dots: np.ndarray) -> "KernelMatrix":
+    def with_dots(self, dots: np.ndarray) -> KernelMatrix:
         """The same matrix, reading the dot products of its centred and scaled rows from `dots`."""
         stored = copy.copy(self)
         stored.sensitivity, stored.float32_limit, stored.values_a_row = self.sensitivity, 0.0, _LOOKUP_COST
         stored._adopt(PRECOMPUTED, self.kernel.sources._replace(values=read_only(dots), stride=len(dots)))
         return stored
 
-    def with_values(self, values: np.ndarray) -> "KernelMatrix":
+    def with_values(self, values: np.ndarray) -> KernelMatrix:
         """The same matrix, looked up in `values`. Unlike a user's matrix, it is known to survive float32."""
         stored = KernelMatrix(KernelSpec("precomputed"), values)
         stored.sensitivity, stored.float32_limit = self.sensitivity, self.float32_limit

@@ -62,7 +62,7 @@ class Predictor:
         self._movable = movable
 
     @classmethod
-    def of(cls, matrix: KernelMatrix, X: Any, solution: Solution, tol: float) -> "Predictor":
+    def of(cls, matrix: KernelMatrix, X: Any, solution: Solution, tol: float) -> Predictor:
         """The predictor of a solution that was found on `matrix`, which holds `X`."""
         vectors = np.empty((0, 0)) if matrix.spec.name == "precomputed" else X[solution.support]
         predictor = cls(matrix.spec, vectors, solution, tol, matrix.movable)

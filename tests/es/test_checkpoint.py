@@ -49,7 +49,7 @@ def test_it_resumes_after_every_interruption(path, mode):
         try:
             result = minimize(fragile, checkpoint=path, **CALL, **MODES[mode])
             break
-        except (KeyboardInterrupt, MemoryError):
+        except KeyboardInterrupt, MemoryError:
             interruptions += 1
     assert_same(result, minimize(bumpy, **CALL, **MODES[mode]))
     # Each costs the call that failed, and up to three that recognise the objective.

@@ -67,12 +67,6 @@ def test_regression_agrees(kernel):
     compare(X + 3, y, {"C": [0.1, 3.0], "gamma": [0.05, 0.3], "epsilon": [0.3, 0.02]}, kernel=kernel)
 
 
-weighs_scores = pytest.mark.skipif(
-    sklearn.__version__.startswith("1.6."), reason="GridSearchCV weights its scores only from scikit-learn 1.7"
-)
-
-
-@weighs_scores
 @pytest.mark.parametrize("data", [classes, values])
 def test_weights_reach_fits_and_scores(data):
     compare(*data(), fit={"sample_weight": WEIGHTS})
@@ -114,7 +108,6 @@ def test_a_class_missing_from_a_training_fold():
     compare(*load_iris(return_X_y=True), search={"cv": KFold(3)})
 
 
-@weighs_scores
 def test_several_scorings():
     scoring = ["roc_auc", "accuracy", "f1"]
     compare(*classes(2), fit={"sample_weight": WEIGHTS}, search={"scoring": scoring, "refit": "roc_auc"})

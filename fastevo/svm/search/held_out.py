@@ -49,7 +49,7 @@ def _decide(matrix: KernelMatrix, solutions: Sequence[Solution], rows: np.ndarra
 class _FoldModel:
     """What a scorer is given: a fold's fitted estimator, with a short cut for the test rows."""
 
-    _held_out: "HeldOut"
+    _held_out: HeldOut
     _solution: Solution
 
     def _apply(self, X: Any, finish: Finish) -> np.ndarray:
@@ -121,7 +121,7 @@ class HeldOut:
                 finish, score = (itemgetter(0), r_squared) if study.classes is None else (winners, accuracy)
                 columns.append([score(study.targets[test], each, weights) for each in self.decide(solutions, finish)])
             else:
-                models = models or list(map(self._model, solutions, parameters))
+                models = models or list(map(self._model, solutions, parameters, strict=True))
                 extra = {"sample_weight": weights} if weighted else {}
                 columns.append([_number(scorer(model, self.X, study.y[test], **extra)) for model in models])
         return np.transpose(columns)

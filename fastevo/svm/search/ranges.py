@@ -20,7 +20,7 @@ class Range(NamedTuple):
     low: float
     high: float
 
-    def times(self, unit: float) -> "Range":
+    def times(self, unit: float) -> Range:
         shift = math.log2(unit) if 0 < unit < math.inf else 0.0
         return Range(self.start + shift, self.spread, self.low + shift, self.high + shift)
 
