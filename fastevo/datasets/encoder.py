@@ -11,10 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from fastevo._stored import without_format
+from fastevo._stored import stamped, upgraded
 from fastevo.datasets.sheet import name_key
 
-FORMAT = 1  # of pickled encoders
 _DENSE_CATEGORIES = 200  # one-hot features beyond which the matrix is sparse
 _READ_AS_NAN = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 
@@ -106,7 +105,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self), _format=FORMAT)
+        return stamped(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(without_format(state, FORMAT, "encoder"))
+        self.__dict__.update(upgraded(state, "encoder", {}))

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from fastevo._native.threads import usable_threads
-from fastevo._stored import without_format
+from fastevo._stored import stamped, upgraded
 from fastevo.svm import programs
 from fastevo.svm.checks import check_kernel_result, check_parameters, check_rows, check_weights, count_rows
 from fastevo.svm.driver import Solver
@@ -28,7 +28,6 @@ from fastevo.svm.rows import variance
 
 Train = Callable[[Solver, Any, Solution | None], Predictor]
 
-FORMAT = 1  # of pickled estimators
 _SCALE_HINT = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
 _SHORTFALLS = {
     programs.STEP_LIMIT: "Solver terminated early (max_iter={max_iter}).  " + _SCALE_HINT,
@@ -221,7 +220,7 @@ class KernelMachine(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Parameters and fitted attributes as plain values. What predicts is rebuilt from them."""
-        state: dict[str, Any] = dict(vars(self), _format=FORMAT)
+        state: dict[str, Any] = stamped(vars(self))
         if predictor := state.pop("_predictor", None):
             outcomes = predictor.solution.outcomes
             state["fit_report_"] = dict(vars(self.fit_report_))
@@ -233,7 +232,7 @@ class KernelMachine(BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = without_format(state, FORMAT, "model")
+        state = upgraded(state, "model", {})
         fitted = state.pop("_fitted", None)
         self.__dict__.update(state)
         if fitted:

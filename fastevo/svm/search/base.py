@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from fastevo._stored import without_format
+from fastevo._stored import stamped, upgraded
 from fastevo.svm.base import compile_solver
 from fastevo.svm.checks import (
     InvalidParameterError,
@@ -33,8 +33,6 @@ from fastevo.svm.search.schedule import Schedule
 from fastevo.svm.search.scoring import check_classes, metric, scorings
 from fastevo.svm.search.strategy import Budget, candidate_at, evolve, follows_data, grid
 from fastevo.svm.search.study import Fold, Study
-
-FORMAT = 1  # of pickled searches
 
 
 def refits(search: Any) -> bool:
@@ -215,7 +213,7 @@ class Search(BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self), _format=FORMAT)
+        return stamped(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(without_format(state, FORMAT, "search"))
+        self.__dict__.update(upgraded(state, "search", {}))
