@@ -14,9 +14,9 @@ FORMAT = 2
 FORMAT_KEY = "_format"
 
 
-def stamped(state: State) -> State:
+def stamped(state: Mapping[str, Any]) -> State:
     """`state` with today's format number."""
-    return state | {FORMAT_KEY: FORMAT}
+    return {**state, FORMAT_KEY: FORMAT}
 
 
 def upgraded(state: State, kind: str, migrations: Mapping[int, Migration]) -> State:
