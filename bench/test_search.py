@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 import fastevo.svm
 from bench.svm_cases import CASES, load
 from bench.svm_peers import CONTENDERS
-from fastevo.svm.rows import variance
+from fastevo.svm.data.rows import variance
 
 GRID = "7 x 5 grid, 5 folds"
 ROWS = {

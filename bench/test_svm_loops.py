@@ -7,8 +7,8 @@ from sklearn.datasets import make_classification
 from fastevo import SVM
 from fastevo.reference import svm as reference
 from fastevo.svm import SVC
-from fastevo.svm.matrix import KernelMatrix, KernelSpec
-from fastevo.svm.tiles import kernel_values
+from fastevo.svm.kernel.blocks import kernel_values
+from fastevo.svm.kernel.matrix import KernelMatrix, KernelSpec
 
 SPEC = KernelSpec("rbf", 0.05)
 TABLE = "SVM hot loops against NumPy"

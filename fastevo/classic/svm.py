@@ -11,8 +11,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array, check_X_y, column_or_1d
 
 from fastevo.svm import SVC
-from fastevo.svm.matrix import KernelMatrix
-from fastevo.svm.tiles import kernel_values
+from fastevo.svm.kernel.blocks import kernel_values
+from fastevo.svm.kernel.matrix import KernelMatrix
 
 UPDATES_A_ROW = 20  # pair updates in one pass
 _SECONDS_BEFORE_PROGRESS = 1.0

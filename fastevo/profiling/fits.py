@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 from fastevo.datasets.dataset import Dataset
 from fastevo.svm import FitReport
-from fastevo.svm.base import compile_solver
+from fastevo.svm.estimators.kernel_base import compile_solver
 
 _DENSE_FROM = 0.25  # share of non-zero values
 _WARM_UP_ROWS = 300

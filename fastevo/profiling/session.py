@@ -14,8 +14,8 @@ from fastevo.profiling import advice, forecast, peers
 from fastevo.profiling.checks import check_data
 from fastevo.profiling.fits import score, standardizer, warm_up
 from fastevo.profiling.result import Profile
-from fastevo.svm.base import KernelMachine
-from fastevo.svm.checks import check_parameters
+from fastevo.svm.estimators.checks import check_parameters
+from fastevo.svm.estimators.kernel_base import KernelMachine
 
 
 def profile(

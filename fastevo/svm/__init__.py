@@ -1,10 +1,10 @@
 """Kernel SVMs with scikit-learn's interface."""
 
-from fastevo.svm.classifiers import SVC, NuSVC
-from fastevo.svm.one_class import OneClassSVM
-from fastevo.svm.regressors import SVR, NuSVR
+from fastevo.svm.estimators.classifiers import SVC, NuSVC
+from fastevo.svm.estimators.one_class import OneClassSVM
+from fastevo.svm.estimators.regressors import SVR, NuSVR
 from fastevo.svm.report import FitReport
-from fastevo.svm.search import SVCCV, SVRCV
+from fastevo.svm.tuning import SVCCV, SVRCV
 
 __all__ = ["SVC", "SVCCV", "SVR", "SVRCV", "FitReport", "NuSVC", "NuSVR", "OneClassSVM"]
 

@@ -11,7 +11,8 @@ from sklearn.datasets import dump_svmlight_file, load_iris
 
 from fastevo.cli import main
 from fastevo.profiling import peers
-from fastevo.svm import SVC, driver
+from fastevo.svm import SVC
+from fastevo.svm.dual import solver
 
 X, y = load_iris(return_X_y=True)
 
@@ -75,7 +76,7 @@ def test_columns_of_one_name_are_not_saved(capsys, tmp_path):
 
 
 def test_ctrl_c_prints_the_report_so_far(capsys, monkeypatch, tmp_path):
-    rng, solve = np.random.default_rng(0), driver.Solver.solve
+    rng, solve = np.random.default_rng(0), solver.Solver.solve
     np.savez("noise.npz", X=rng.normal(size=(200_000, 4)), y=rng.integers(2, size=200_000))
 
     def interrupted_when_large(solver, programs):
@@ -83,7 +84,7 @@ def test_ctrl_c_prints_the_report_so_far(capsys, monkeypatch, tmp_path):
             threading.Timer(0.3, _thread.interrupt_main).start()
         solve(solver, programs)
 
-    monkeypatch.setattr(driver.Solver, "solve", interrupted_when_large)
+    monkeypatch.setattr(solver.Solver, "solve", interrupted_when_large)
     assert main(["profile", "noise.npz", "--json", "--save", "a.pkl"]) == 130
     report = json.loads(capsys.readouterr().out)
     assert report["interrupted"] and report["fit_report"]["total_seconds"] > 0.1

@@ -1,0 +1,1 @@
+"""The solver of the kernel SVMs' dual quadratic programs."""

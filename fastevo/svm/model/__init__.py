@@ -1,0 +1,1 @@
+"""Fitted kernel models: decision values, votes and probabilities."""

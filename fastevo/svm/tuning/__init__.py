@@ -1,0 +1,9 @@
+"""Searches of an SVM's parameters under cross-validation.
+
+`estimators` check the input, and a `strategy` proposes candidates. The `schedule` groups those into paths along C,
+one for each fold and kernel, and hands them to joblib. A worker solves and scores a `path` on the `study`'s data.
+"""
+
+from fastevo.svm.tuning.estimators import SVCCV, SVRCV
+
+__all__ = ["SVCCV", "SVRCV"]

@@ -1,0 +1,99 @@
+"""`Study`: the data and settings that all fits of a search share, and the kernel matrix in use."""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import clone, is_classifier
+
+from fastevo.svm.estimators.checks import check_labels, check_values
+from fastevo.svm.kernel.blocks import kernel_block
+from fastevo.svm.kernel.matrix import KernelMatrix, KernelSpec
+from fastevo.svm.tuning.scoring import Metric
+
+_GRAM_SHARE = 0.9  # of `cache_size`; the solver keeps the rest
+_LEAST_GRAM_USES = 2.0  # in fits of all the rows
+# The cost of a kernel value above which looking it up is faster. Small programs stay in the processor's cache.
+_SMALL_PROGRAM, _DEAR_IF_SMALL, _DEAR = 1024, 1.2e-9, 4e-9
+
+
+class Fold(NamedTuple):
+    train: np.ndarray  # rows of the data, all with a positive bound
+    bounds: np.ndarray  # theirs when C is 1
+    test: np.ndarray
+
+
+class Layout(NamedTuple):
+    """A kernel matrix, whose rows may be in another order than the data's."""
+
+    matrix: KernelMatrix
+    order: np.ndarray  # the row of the data at each place
+    places: np.ndarray  # the place of each row of the data
+    stored_bytes: int = 0
+
+
+class Study:
+    """`model` is an unfitted `SVC` or `SVR` with the settings that are not searched. `X` and `y` are checked."""
+
+    classes: Any  # None in regression
+    targets: np.ndarray  # each row's place among the classes, or its value
+    _latest: tuple[tuple[KernelSpec, float], Layout] | None
+
+    def __init__(self, model: Any, X: Any, y: np.ndarray, weights: np.ndarray, metrics: dict[str, Metric]) -> None:
+        self.model, self.X, self.y, self.weights, self.metrics = model, X, y, weights, metrics
+        self.classes, self.targets = check_labels(y) if is_classifier(model) else (None, check_values(y))
+        self.is_precomputed = model.kernel == "precomputed"
+        self.__setstate__({})
+
+    def fold(self, train: np.ndarray, test: np.ndarray) -> Fold:
+        """Class weights are those that a fit of the training rows alone would find."""
+        bounds = clone(self.model)._prepare(self.y[train], self.weights[train])[0]
+        return Fold(train[bounds > 0], bounds[bounds > 0], test)
+
+    def kernel(self, gamma: float | str, fold: Fold) -> KernelSpec:
+        """The kernel that a fit of the fold's training rows would use."""
+        model = type(self.model)(**vars(self.model) | {"gamma": gamma})
+        takes_rows = gamma == "scale" and self.model.kernel not in ("linear", "precomputed")
+        if self.model.kernel == "linear":
+            model.gamma = 1.0
+        return model._kernel_spec(self.X[fold.train] if takes_rows else self.X, fold.bounds)
+
+    def layout(self, spec: KernelSpec, uses: float, threads: int) -> Layout:
+        """The kernel over all rows, for `uses` fits of that many. Folds that follow each other get the same one."""
+        with self._lock:
+            if self._latest is None or self._latest[0] != (spec, uses):
+                self._latest = None  # so that two are never held
+                self._latest = (spec, uses), self._lay_out(spec, uses, threads)
+            return self._latest[1]
+
+    def _lay_out(self, spec: KernelSpec, uses: float, threads: int) -> Layout:
+        matrix, rows = KernelMatrix(spec, self.X, movable=True), np.arange(len(self.y))
+        if not self._pays_to_store(matrix, uses):
+            return Layout(matrix, rows, rows)
+        # With each class's rows together, a pair of classes reads whole cache lines.
+        order = rows if self.classes is None else np.argsort(self.targets, kind="stable")
+        ordered = KernelMatrix(spec, self.X[order], movable=True)
+        gram = kernel_block(ordered, ordered.kernel, rows, rows, threads)
+        return Layout(ordered.with_values(gram), order, np.argsort(order), gram.nbytes)
+
+    def _pays_to_store(self, matrix: KernelMatrix, uses: float) -> bool:
+        n_rows = len(self.y)
+        program = n_rows if self.classes is None else np.sort(np.bincount(self.targets))[-2:].sum()
+        return (
+            matrix.spec.name not in ("linear", "precomputed")
+            and uses >= _LEAST_GRAM_USES
+            and matrix.seconds_a_value > (_DEAR_IF_SMALL if program <= _SMALL_PROGRAM else _DEAR)
+            and 8 * n_rows * (n_rows + 64) <= _GRAM_SHARE * self.model.cache_size * 2**20
+        )
+
+    def __sizeof__(self) -> int:
+        """Dask sends a large argument to each worker once, and a small one with every task."""
+        return int(self.X.data.nbytes if sp.issparse(self.X) else self.X.nbytes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._lock, self._latest = threading.Lock(), None
