@@ -1,9 +1,11 @@
 """`FitReport`: where a fit's time and memory went."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
+
+from fastevo._stored import State, check_fields
 
 PHASES = ("preparation", "selection", "kernel values", "SMO steps", "gradient updates")
 _TRACE_LINES = 8
@@ -18,8 +20,8 @@ class FitReport:
     seconds : dict
         Wall time by phase. Preparation includes checking the input and, on first use, loading compiled code.
         Kernel values are those stored for working sets; gradient updates compute theirs without storing them.
-    float32_values, float64_values : int
-        Kernel values computed in each precision.
+    integer_values, float32_values, float64_values : int
+        Kernel values computed from dot products of each type.
     rounds, steps : int
         Working sets solved, and pair updates within them.
     threads : int
@@ -32,6 +34,7 @@ class FitReport:
     """
 
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+    integer_values: int = 0
     float32_values: int = 0
     float64_values: int = 0
     rounds: int = 0
@@ -48,7 +51,7 @@ class FitReport:
 
     @property
     def kernel_values(self) -> int:
-        return self.float32_values + self.float64_values
+        return self.integer_values + self.float32_values + self.float64_values
 
     @property
     def values_a_second(self) -> float:
@@ -56,7 +59,18 @@ class FitReport:
 
     @property
     def precision(self) -> str:
+        if self.integer_values:
+            return "integers, checked in float64"
         return "float32, checked in float64" if self.float32_values else "float64"
+
+    def state(self) -> State:
+        """What a stored model keeps."""
+        return dict(vars(self))
+
+    @classmethod
+    def from_state(cls, state: State) -> FitReport:
+        check_fields(state, [each.name for each in fields(cls)], "fit report")
+        return cls(**state)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain numbers, strings and lists, ready for JSON."""
@@ -78,6 +92,8 @@ class FitReport:
             "working memory": f"{self.memory_bytes / 2**20:,.1f} MB",
             "support vectors": f"{self.free_support:,} free, {self.bounded_support:,} bounded",
         }
+        if not self.kernel_values:
+            del facts["kernel values"], facts["precision"]
         lines += ["", *(f"{name:<18}{fact}" for name, fact in facts.items())]
         lines += ["", f"{'seconds':>9}{'gap':>11}{'active':>11}"]
         shown = np.linspace(0, len(self.trace) - 1, min(len(self.trace), _TRACE_LINES)).astype(int)

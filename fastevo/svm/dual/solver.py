@@ -21,9 +21,9 @@ from fastevo.svm.dual.plans import (
     plan_for,
 )
 from fastevo.svm.dual.programs import COUNT, Programs
-from fastevo.svm.dual.progress import progress_bar
 from fastevo.svm.kernel.blocks import dot_products, kernel_block
 from fastevo.svm.kernel.matrix import KernelMatrix
+from fastevo.svm.progress import progress_bar
 from fastevo.svm.report import PHASES, FitReport
 
 _TRACE_ENTRIES = 256
@@ -94,6 +94,9 @@ class Solver:
             finally:
                 cancel()
 
+        def progress() -> tuple[int, float]:
+            return board.signals[jobs.SOLVED], ledgers["gap"].max()
+
         def account() -> None:
             self._account(plan, ledgers, trace, started)
             # A program that was interrupted has its steps only in the ledger.
@@ -103,7 +106,7 @@ class Solver:
         with ExitStack() as stack:
             stack.callback(account)
             if (after := self.settings.progress_after) is not None:
-                stack.enter_context(progress_bar(board.signals, ledgers, programs.tolerances[order], after))
+                stack.enter_context(progress_bar(progress, len(order), programs.tolerances[order[0]], after))
             others = []
             if plan.threads > 1:
                 pool = stack.enter_context(ThreadPoolExecutor(plan.threads - 1, "fastevo"))
@@ -122,8 +125,8 @@ class Solver:
         narrow, wide = ledgers["values"].sum(axis=0).tolist()
         report.float32_values, report.float64_values = report.float32_values + narrow, report.float64_values + wide
         report.rounds += int(ledgers["rounds"].sum())
-        report.threads = max(report.threads, plan.threads)
-        report.memory_bytes = max(report.memory_bytes, plan.leaders * plan.leader_bytes + self._stored_bytes)
+        report.threads = max(report.threads, int(plan.threads))
+        report.memory_bytes = max(report.memory_bytes, int(plan.leaders * plan.leader_bytes + self._stored_bytes))
         if not len(report.trace):
             trace = trace[trace[:, 2] > 0]
             trace[:, 0] -= trace[:1, 0]

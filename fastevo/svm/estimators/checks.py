@@ -1,7 +1,7 @@
 """Checks of the estimators' parameters and input."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -21,72 +21,76 @@ class InvalidParameterError(ValueError, TypeError):
     """Both kinds, as scikit-learn's is."""
 
 
-def _real(value: Any) -> bool:
+def is_real(value: Any) -> bool:
     return isinstance(value, (float, int, Real))
 
 
-def _whole(value: Any) -> bool:
+def is_whole(value: Any) -> bool:
     return isinstance(value, (int, Integral))
 
 
-def _one_of(value: Any, *options: str) -> bool:
+def is_one_of(value: Any, *options: str) -> bool:
     return isinstance(value, str) and value in options
 
 
 Rule = tuple[Callable[[Any], bool], str]
-_FLAG: Rule = (lambda v: isinstance(v, (bool, np.bool_)), "an instance of 'bool'")
-_POSITIVE: Rule = (lambda v: _real(v) and 0 < v < math.inf, "a float in the range (0.0, inf)")
+FLAG: Rule = (lambda v: isinstance(v, (bool, np.bool_)), "an instance of 'bool'")
+POSITIVE: Rule = (lambda v: is_real(v) and 0 < v < math.inf, "a float in the range (0.0, inf)")
 _RULES: dict[str, Rule] = {
-    "C": (lambda v: _real(v) and v > 0, "a float in the range (0.0, inf]"),
-    "nu": (lambda v: _real(v) and 0 < v <= 1, "a float in the range (0.0, 1.0]"),
-    "epsilon": (lambda v: _real(v) and 0 <= v < math.inf, "a float in the range [0.0, inf)"),
+    "C": (lambda v: is_real(v) and v > 0, "a float in the range (0.0, inf]"),
+    "nu": (lambda v: is_real(v) and 0 < v <= 1, "a float in the range (0.0, 1.0]"),
+    "epsilon": (lambda v: is_real(v) and 0 <= v < math.inf, "a float in the range [0.0, inf)"),
     "kernel": (
-        lambda v: _one_of(v, *FUNCTIONS) or callable(v),
+        lambda v: is_one_of(v, *FUNCTIONS) or callable(v),
         f"a str among {list(FUNCTIONS)} or a callable",
     ),
-    "degree": (lambda v: _whole(v) and 0 <= v < 2**31, "an int in the range [0, inf)"),
+    "degree": (lambda v: is_whole(v) and 0 <= v < 2**31, "an int in the range [0, inf)"),
     "gamma": (
-        lambda v: _one_of(v, "scale", "auto") or (_real(v) and 0 <= v < math.inf),
+        lambda v: is_one_of(v, "scale", "auto") or (is_real(v) and 0 <= v < math.inf),
         "a str among {'scale', 'auto'} or a float in the range [0.0, inf)",
     ),
-    "coef0": (lambda v: _real(v) and math.isfinite(v), "a float in the range (-inf, inf)"),
-    "tol": _POSITIVE,
-    "cache_size": _POSITIVE,
-    "shrinking": _FLAG,
-    "break_ties": _FLAG,
-    "warm_start": _FLAG,
+    "coef0": (lambda v: is_real(v) and math.isfinite(v), "a float in the range (-inf, inf)"),
+    "tol": POSITIVE,
+    "cache_size": POSITIVE,
+    "shrinking": FLAG,
+    "break_ties": FLAG,
+    "warm_start": FLAG,
     # "deprecated" is scikit-learn's default since 1.9, and so comes along in its `get_params()`.
-    "probability": (lambda v: _FLAG[0](v) or _one_of(v, "deprecated"), _FLAG[1]),
+    "probability": (lambda v: FLAG[0](v) or is_one_of(v, "deprecated"), FLAG[1]),
     "class_weight": (
-        lambda v: v is None or isinstance(v, dict) or _one_of(v, "balanced"),
+        lambda v: v is None or isinstance(v, dict) or is_one_of(v, "balanced"),
         "'balanced', a dict or None",
     ),
-    "verbose": (lambda v: _FLAG[0](v) or (_whole(v) and v >= 0), "a bool or an int in the range [0, inf)"),
-    "max_iter": (lambda v: _whole(v) and v >= -1, "an int in the range [-1, inf)"),
-    "max_time": (lambda v: v is None or (_real(v) and v > 0), "None or a number of seconds above 0"),
-    "n_jobs": (lambda v: v is None or (_whole(v) and v != 0), "None or an int other than 0"),
-    "decision_function_shape": (lambda v: _one_of(v, "ovr", "ovo"), "a str among {'ovr', 'ovo'}"),
+    "verbose": (lambda v: FLAG[0](v) or (is_whole(v) and v >= 0), "a bool or an int in the range [0, inf)"),
+    "max_iter": (lambda v: is_whole(v) and v >= -1, "an int in the range [-1, inf)"),
+    "max_time": (lambda v: v is None or (is_real(v) and v > 0), "None or a number of seconds above 0"),
+    "n_jobs": (lambda v: v is None or (is_whole(v) and v != 0), "None or an int other than 0"),
+    "decision_function_shape": (lambda v: is_one_of(v, "ovr", "ovo"), "a str among {'ovr', 'ovo'}"),
     "random_state": (
-        lambda v: v is None or isinstance(v, np.random.RandomState) or (_whole(v) and 0 <= v < 2**32),
+        lambda v: v is None or isinstance(v, np.random.RandomState) or (is_whole(v) and 0 <= v < 2**32),
         "an int in the range [0, 4294967295], a numpy.random.RandomState or None",
     ),
 }
 
 
-def check_parameters(estimator: Any) -> None:
+def check_parameters(estimator: Any, own_rules: Mapping[str, Rule] | None = None) -> None:
+    rules = _RULES | dict(own_rules) if own_rules else _RULES
     for name, value in vars(estimator).items():
-        if name in _RULES and not _RULES[name][0](value):
-            owner, wanted = type(estimator).__name__, _RULES[name][1]
+        if name in rules and not rules[name][0](value):
+            owner, wanted = type(estimator).__name__, rules[name][1]
             raise InvalidParameterError(f"The {name!r} parameter of {owner} must be {wanted}. Got {value!r} instead.")
 
 
-def check_rows(estimator: Any, X: Any, reset: bool) -> Any:
-    """`X` as a finite float64 array or canonical CSR matrix. With `reset`, the estimator learns its features."""
+def check_rows(estimator: Any, X: Any, reset: bool, dtypes: tuple[type, ...] = (np.float64,)) -> Any:
+    """`X` as a finite array or canonical CSR matrix. With `reset`, the estimator learns its features.
+
+    It keeps its type if that is among `dtypes`, and otherwise gets the first of them.
+    """
     # scikit-learn's checks take longer than a small fit, and have nothing to say about such an array.
     if (
         type(X) is np.ndarray
         and X.ndim == 2
-        and X.dtype == np.float64
+        and X.dtype in dtypes
         and X.size
         and not hasattr(estimator, "feature_names_in_")
     ):
@@ -97,7 +101,7 @@ def check_rows(estimator: Any, X: Any, reset: bool) -> Any:
                 return X
     if sp.issparse(X) and X.format == "csr" and X.ndim == 2:
         X = canonical_csr(X)
-    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=np.float64)
+    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=list(dtypes))
     return canonical_csr(X) if sp.issparse(X) else X
 
 

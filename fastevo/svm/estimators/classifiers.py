@@ -1,12 +1,13 @@
 """`SVC` and `NuSVC`."""
 
-import warnings
+import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
@@ -70,8 +71,8 @@ class _Classifier(ClassifierMixin, KernelMachine):
 
         return bounds, train
 
-    def _settings(self, started: float) -> Settings:
-        return super()._settings(started)._replace(solves=1 + FOLDS * _wants_probability(self))
+    def _settings(self, deadline: float = math.inf) -> Settings:
+        return super()._settings(deadline)._replace(solves=1 + FOLDS * _wants_probability(self))
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState):
@@ -191,7 +192,7 @@ class SVC(_Classifier):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._store(locals())
+        self._keep_parameters(locals())
 
     def _bounds(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         weights = weights * self.class_weight_[labels]
@@ -242,7 +243,7 @@ class NuSVC(_Classifier):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._store(locals())
+        self._keep_parameters(locals())
 
     def _bounds(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if not (limit := largest_nu(labels, weights)):
@@ -251,9 +252,8 @@ class NuSVC(_Classifier):
             raise ValueError(f"specified nu is infeasible: the class sizes allow at most nu={limit:.12g}.")
         return weights
 
-    def _warn_of_shortfalls(self) -> None:
-        super()._warn_of_shortfalls()
+    def _shortfalls(self) -> Iterator[str]:
+        yield from super()._shortfalls()
         outcomes = self._predictor.solution.outcomes
         if not self.fit_status_ and ((np.abs(nu_margins(outcomes)) <= outcomes["gap"]) & (outcomes["steps"] > 0)).any():
-            message = f"At nu={self.nu:g} the classes leave almost no margin, and the model is unreliable: raise nu."
-            warnings.warn(message, ConvergenceWarning, 4)
+            yield f"At nu={self.nu:g} the classes leave almost no margin, and the model is unreliable: raise nu."

@@ -1,27 +1,24 @@
-"""What the five estimators share: the course of a fit, its warnings, prediction and pickling."""
+"""What the five kernel estimators share: from rows to a solver, and from its solution to attributes."""
 
 import math
-import time
-import warnings
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 import sklearn
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from fastevo._native.threads import usable_threads
-from fastevo._stored import stamped, upgraded
-from fastevo.svm.data.rows import variance
+from fastevo._stored import State
+from fastevo.svm.data.rows import canonical_csr, variance
 from fastevo.svm.dual import programs
 from fastevo.svm.dual.formulations import Solution, enclose
 from fastevo.svm.dual.plans import Settings
 from fastevo.svm.dual.solver import Solver
-from fastevo.svm.estimators.checks import check_kernel_result, check_parameters, check_rows, check_weights, count_rows
+from fastevo.svm.estimators.base import BaseSVM
+from fastevo.svm.estimators.checks import check_kernel_result, check_rows, check_weights, count_rows
 from fastevo.svm.estimators.export import every_entry_stored, to_sklearn
+from fastevo.svm.estimators.stored import CLASSIFIER_FIELDS, check_model, from_format_1
 from fastevo.svm.kernel.matrix import OVERFLOW_MESSAGE, KernelMatrix, KernelSpec
 from fastevo.svm.model.predictor import Finish, Predictor
 from fastevo.svm.report import FitReport
@@ -47,7 +44,7 @@ def _as_sparse(matrix: Any) -> Any:
     return (sp.csr_array if sklearn.get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(matrix)
 
 
-class KernelMachine(BaseEstimator):
+class KernelMachine(BaseSVM):
     """Subclasses supply `_prepare`, which checks the target and says how to solve for it."""
 
     kernel: Any
@@ -57,67 +54,38 @@ class KernelMachine(BaseEstimator):
     tol: float
     shrinking: bool
     cache_size: float
-    verbose: Any
     max_iter: int
     n_jobs: int | None
-    max_time: float | None
     warm_start: bool
     _movable = True  # Shifting all rows changes only a linear model's intercept.
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's `locals()` as parameters."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+    _fitted_attributes = (
+        *("support_", "n_support_", "support_vectors_", "dual_coef_", "intercept_", "shape_fit_"),
+        *("n_iter_", "fit_status_", "kkt_gap_", "_gamma", "_predictor", "_kernel_rows", *CLASSIFIER_FIELDS.values()),
+    )
+    _migrations: ClassVar = {1: from_format_1}
 
     def _prepare(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Train]:
         """Each row's bound, and a function that trains from a solver, its rows and a guess."""
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. If this raises, the estimator is as it was before.
+    def _compile(self) -> None:
+        compile_solver()
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            For `kernel="precomputed"`, the kernel matrix of shape (n_samples, n_samples).
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
-            Scales C for each row. The model is the same as without the rows whose weight is zero.
-        """
-        before, report = dict(vars(self)), FitReport()
-        try:
-            self._fit(X, y, sample_weight, report)
-        except BaseException as error:
-            self.__dict__ = before
-            if isinstance(error, KeyboardInterrupt):
-                error.fit_report = report  # type: ignore[attr-defined]
-            raise
-        self._warn_of_shortfalls()
-        return self
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any, report: FitReport) -> None:
-        check_parameters(self)
-        if self.max_time is not None:
-            compile_solver()
-        started = time.perf_counter()
-        try:
-            if self.kernel == "precomputed" and sp.issparse(X):
-                raise TypeError("Sparse precomputed kernels are not supported.")
-            self._kernel_rows = X if callable(self.kernel) else None
-            X = X if callable(self.kernel) else check_rows(self, X, reset=True)
-            n_rows = count_rows(X)
-            self.shape_fit_ = getattr(X, "shape", (n_rows,))
-            bounds, train = self._prepare(y, check_weights(sample_weight, n_rows, hasattr(self, "nu")))
-            if callable(self.kernel):
-                X = check_kernel_result(self.kernel(X, X), (n_rows, n_rows))
-            elif self.kernel == "precomputed" and X.shape[1] != n_rows:
-                raise ValueError(
-                    f"Precomputed matrix must be a square matrix. Input is a {n_rows}x{X.shape[1]} matrix."
-                )
-            matrix = KernelMatrix(self._kernel_spec(X, bounds), X, self._movable)
-            start = self._predictor.solution if self.warm_start and self.__sklearn_is_fitted__() else None
-            self._adopt(train(Solver(matrix, self._settings(started), report), X, start), report)
-        finally:
-            report.seconds["preparation"] += max(time.perf_counter() - started - report.total_seconds, 0.0)
+    def _fit(self, X: Any, y: Any, sample_weight: Any, report: FitReport, deadline: float) -> None:
+        if self.kernel == "precomputed" and sp.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        self._kernel_rows = X if callable(self.kernel) else None
+        X = X if callable(self.kernel) else check_rows(self, X, reset=True)
+        n_rows = count_rows(X)
+        self.shape_fit_ = getattr(X, "shape", (n_rows,))
+        bounds, train = self._prepare(y, check_weights(sample_weight, n_rows, hasattr(self, "nu")))
+        if callable(self.kernel):
+            X = check_kernel_result(self.kernel(X, X), (n_rows, n_rows))
+        elif self.kernel == "precomputed" and X.shape[1] != n_rows:
+            raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {n_rows}x{X.shape[1]} matrix.")
+        matrix = KernelMatrix(self._kernel_spec(X, bounds), X, self._movable)
+        start = self._predictor.solution if self.warm_start and self.__sklearn_is_fitted__() else None
+        self._adopt(train(Solver(matrix, self._settings(deadline), report), X, start), report)
 
     def _kernel_spec(self, X: Any, bounds: np.ndarray) -> KernelSpec:
         name = "precomputed" if callable(self.kernel) else self.kernel
@@ -130,18 +98,15 @@ class KernelMachine(BaseEstimator):
             gamma = 1 / X.shape[1] if self.gamma == "auto" else self.gamma
         return KernelSpec(name, float(gamma), float(self.coef0), int(self.degree))
 
-    def _settings(self, started: float) -> Settings:
+    def _settings(self, deadline: float = math.inf) -> Settings:
         return Settings(
             threads=usable_threads(self.n_jobs),
             max_steps=2**62 if self.max_iter < 0 else min(int(self.max_iter), 2**62),
-            deadline=started + float(self.max_time or math.inf),
+            deadline=deadline,
             cache_bytes=float(self.cache_size) * 2**20,
             shrinking=self.shrinking,
             progress_after=self._progress_after(),
         )
-
-    def _progress_after(self) -> float | None:
-        return 0.0 if self.verbose else None
 
     def _adopt(self, predictor: Predictor, report: FitReport) -> None:
         """Set the fitted attributes."""
@@ -168,15 +133,11 @@ class KernelMachine(BaseEstimator):
         """With two classes, scikit-learn makes the second the positive one."""
         return -1 if len(self.n_support_) == 2 else 1
 
-    def _warn_of_shortfalls(self) -> None:
+    def _shortfalls(self) -> Iterator[str]:
         statuses = self._predictor.solution.outcomes["status"]
         for status in np.unique(statuses[statuses > 0]) if self.fit_status_ else ():
             reason = _SHORTFALLS[status].format(max_iter=self.max_iter, max_time=self.max_time)
-            warnings.warn(
-                f"{reason} The KKT gap is {self.kkt_gap_:.3g}, and tol is {self.tol:g}.",
-                ConvergenceWarning,
-                3,
-            )
+            yield f"{reason} The KKT gap is {self.kkt_gap_:.3g}, and tol is {self.tol:g}."
 
     def _apply(self, X: Any, finish: Finish) -> np.ndarray:
         """Check the rows, and return `finish` of their decision values."""
@@ -188,10 +149,6 @@ class KernelMachine(BaseEstimator):
         if sp.issparse(X) and not sp.issparse(self.support_vectors_):
             raise ValueError(f"cannot use sparse input in {type(self).__name__!r} trained on dense data")
         return self._predictor.apply(X, finish, self.n_jobs)
-
-    def _require_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
 
     @property
     def coef_(self) -> Any:
@@ -209,43 +166,49 @@ class KernelMachine(BaseEstimator):
         self._require_fitted()
         return to_sklearn(self)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_predictor" in vars(self)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Parameters and fitted attributes as plain values. What predicts is rebuilt from them."""
-        state: dict[str, Any] = stamped(vars(self))
-        if predictor := state.pop("_predictor", None):
-            outcomes = predictor.solution.outcomes
-            state["fit_report_"] = dict(vars(self.fit_report_))
-            state["_fitted"] = {
-                "kernel": predictor.spec._asdict(),
-                "tol": predictor.tol,
-                "outcomes": {name: outcomes[name].copy() for name in ("status", "steps", "gap")},
-            }
-        return state
+    def _fitted_state(self) -> State:
+        predictor = self._predictor
+        outcomes = predictor.solution.outcomes
+        return {field: getattr(self, name, None) for field, name in CLASSIFIER_FIELDS.items()} | {
+            "kernel": predictor.spec._asdict(),
+            "tol": predictor.tol,
+            "training_shape": self.shape_fit_,
+            "training_rows": self._kernel_rows,
+            "support": self.support_,
+            "support_counts": self.n_support_,
+            "support_vectors": self.support_vectors_,
+            "dual_coefficients": self.dual_coef_,
+            "intercepts": self.intercept_,
+            "bounded_support": predictor.solution.bounded,
+            "statuses": outcomes["status"].copy(),
+            "steps": outcomes["steps"].copy(),
+            "gaps": outcomes["gap"].copy(),
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = upgraded(state, "model", {})
-        fitted = state.pop("_fitted", None)
-        self.__dict__.update(state)
-        if fitted:
-            self.fit_report_ = FitReport(**state["fit_report_"])
-            self._predictor = self._stored_predictor(fitted)
-
-    def _stored_predictor(self, fitted: dict[str, Any]) -> Predictor:
-        outcomes = np.zeros(len(self.intercept_), programs.OUTCOME)
-        for name, values in fitted["outcomes"].items():
-            outcomes[name] = values
-        stored: Any = self.dual_coef_
-        coefficients = self._sign * (stored.toarray() if sp.issparse(stored) else stored)
-        intercepts = self._sign * self.intercept_
-        bounded = self.fit_report_.bounded_support
-        solution = Solution(self.support_, self.n_support_, coefficients, intercepts, outcomes, bounded)
-        return Predictor(KernelSpec(**fitted["kernel"]), self.support_vectors_, solution, fitted["tol"], self._movable)
+    def _restore(self, model: State) -> None:
+        check_model(model, getattr(self, "n_features_in_", None))
+        if model["classes"] is not None:
+            vars(self).update({name: model[field] for field, name in CLASSIFIER_FIELDS.items()})
+        self.shape_fit_ = model["training_shape"]
+        self._kernel_rows = model["training_rows"]
+        self.n_support_ = model["support_counts"]
+        outcomes = np.zeros(len(model["intercepts"]), programs.OUTCOME)
+        outcomes["status"], outcomes["steps"], outcomes["gap"] = model["statuses"], model["steps"], model["gaps"]
+        coefficients, vectors = model["dual_coefficients"], model["support_vectors"]
+        solution = Solution(
+            support=model["support"],
+            counts=self.n_support_,
+            coefficients=self._sign * (coefficients.toarray() if sp.issparse(coefficients) else coefficients),
+            intercepts=self._sign * model["intercepts"],
+            outcomes=outcomes,
+            bounded=model["bounded_support"],
+        )
+        vectors = canonical_csr(vectors) if sp.issparse(vectors) else vectors
+        spec = KernelSpec(**model["kernel"])
+        self._adopt(Predictor(spec, vectors, solution, model["tol"], self._movable), FitReport())

@@ -49,19 +49,22 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._store(locals())
+        self._keep_parameters(locals())
 
     def _prepare(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Train]:
         def train(solver: Solver, X: Any, start: Solution | None) -> Predictor:
-            predictor = Predictor.of(solver.matrix, X, enclose(solver, weights, self.tol, self.nu, start), self.tol)
-            self.offset_ = -predictor.solution.intercepts
-            return predictor
+            return Predictor.of(solver.matrix, X, enclose(solver, weights, self.tol, self.nu, start), self.tol)
 
         return weights, train
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the region that holds most rows of `X`. `y` is ignored; the rest is as in `SVC.fit`."""
         return super().fit(X, y, sample_weight)
+
+    @property
+    def offset_(self) -> np.ndarray:
+        """The negated `intercept_`."""
+        return -self.intercept_
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Positive for inliers and negative for outliers, of shape (n_samples,)."""

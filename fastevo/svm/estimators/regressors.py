@@ -71,7 +71,7 @@ class SVR(_Regressor):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._store(locals())
+        self._keep_parameters(locals())
 
 
 class NuSVR(_Regressor):
@@ -111,4 +111,4 @@ class NuSVR(_Regressor):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._store(locals())
+        self._keep_parameters(locals())

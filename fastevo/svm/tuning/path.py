@@ -51,7 +51,7 @@ def _score(held_out: HeldOut, path: Path, batch: dict[int, Solution], results: n
 def _walk(study: Study, path: Path, limit: Limit, threads: Threads, results: np.ndarray) -> None:
     started = time.perf_counter()
     layout = study.layout(path.spec, path.uses, threads.kernel)
-    solver = Continuation(study, layout, study.model._settings(started)._replace(threads=threads.fit, solves=1), limit)
+    solver = Continuation(study, layout, study.model._settings()._replace(threads=threads.fit, solves=1), limit)
     held_out, batch, places = HeldOut(study, path.fold, path.spec, layout), {}, itertools.count()
     for solutions in solver.follow(path.fold, path.epsilon, path.Cs):
         shares = np.array([solution.outcomes["seconds"].sum() for solution in solutions]) + 1e-9

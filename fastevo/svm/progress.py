@@ -2,31 +2,32 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-import numpy as np
-
-from fastevo.svm.dual import jobs
 
 _REFRESH_SECONDS = 0.1
 
 
 @contextmanager
-def progress_bar(signals: np.ndarray, ledgers: np.ndarray, tolerances: np.ndarray, after: float) -> Iterator[None]:
-    """Draw, from `after` seconds on, the share of programs solved; or of one, how far its gap has come down."""
+def progress_bar(read: Callable[[], tuple[int, float]], problems: int, tol: float, after: float) -> Iterator[None]:
+    """Draw, from `after` seconds on, the share of problems solved; or of one, how far its gap has come down.
+
+    Another thread calls `read()` for the number of solved problems and the gap.
+    """
     from tqdm import tqdm
 
     bar = tqdm(total=1.0, desc="fit", delay=after, bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}")
-    finished, worst = threading.Event(), 0.0
+    finished = threading.Event()
+    worst = 0.0
 
     def draw() -> None:
         nonlocal worst
-        gap, share = max(ledgers["gap"].max(), 0.0), signals[jobs.SOLVED] / len(tolerances)
+        solved, gap = read()
         worst = max(worst, gap)
-        if len(tolerances) == 1 and not share and math.inf > worst > gap > 0 and worst > tolerances[0]:
-            share = min(math.log(worst / gap) / math.log(worst / tolerances[0]), 0.99)
-        bar.set_postfix_str(f"gap {gap:.2g}", refresh=False)
+        share = solved / problems
+        if problems == 1 and not solved and math.inf > worst > gap > 0 and worst > tol:
+            share = min(math.log(worst / gap) / math.log(worst / tol), 0.99)
+        bar.set_postfix_str(f"gap {max(gap, 0.0):.2g}", refresh=False)
         bar.update(max(share - bar.n, 0.0))
 
     def keep_drawing() -> None:
