@@ -7,13 +7,11 @@ Neither counts references, which keeps threads from fighting over the counters o
 """
 
 import functools
-import gc
 import zlib
 from collections.abc import Callable
 from typing import Any, cast
 
 import llvmlite.binding
-import numba
 from llvmlite import ir
 from numba.core import cgutils, compiler, types
 from numba.core.codegen import JITCodeLibrary
@@ -25,7 +23,7 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from fastevo._native.cache import SourceKeyedCache
+from fastevo._native.dispatch import CachedDispatcher
 from fastevo._native.jit import OPTIONS
 
 _OPTIONS = {**OPTIONS, "_nrt": False, "no_rewrites": True}
@@ -126,14 +124,7 @@ class _Pipeline(_Lean):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.state.library or _Library(self.state.targetctx.codegen(), function.__name__)
         self.state.library.enable_object_caching()
-        # Compiling makes millions of short-lived objects, and collecting them as it goes takes a tenth of the time.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile_extra(function)
-        finally:
-            if collecting:
-                gc.enable()
+        return super().compile_extra(function)
 
 
 class _UnfinishedLibrary(_Library):
@@ -173,9 +164,7 @@ def _compile_helper(function: Any, arguments: tuple[Any, ...]) -> Any:
 
 def bare_jit[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
-    dispatcher = numba.njit(pipeline_class=_Pipeline, **_OPTIONS)(function)
-    dispatcher._cache = SourceKeyedCache(function)
-    return cast(Function, dispatcher)
+    return cast(Function, CachedDispatcher(function, _OPTIONS, _Pipeline))
 
 
 def bare_helper[Function: Callable[..., Any]](function: Function) -> Function:

@@ -5,9 +5,9 @@ from typing import Any, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, compiler
 
-from fastevo._native.cache import SourceKeyedCache
+from fastevo._native.dispatch import CachedDispatcher
 
 # NumPy's error model lets loops with a division vectorise. The flags allow reordering sums, and unlike
 # `fastmath` as a whole they keep NaN and infinity meaningful.
@@ -21,9 +21,7 @@ OPTIONS: dict[str, Any] = {
 
 def jit[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
-    dispatcher = numba.njit(**OPTIONS)(function)
-    dispatcher._cache = SourceKeyedCache(function)
-    return cast(Function, dispatcher)
+    return cast(Function, CachedDispatcher(function, OPTIONS, compiler.Compiler))
 
 
 def helper[Function: Callable[..., Any]](function: Function) -> Function:

@@ -3,6 +3,7 @@
 import argparse
 import time
 import warnings
+from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,12 +70,10 @@ PARTS = {"svm": _svm, "optimiser": _optimiser}
 
 
 def _require_cache() -> None:
-    from numba.core.caching import CompileResultCacheImpl
+    from fastevo._native.cache import writable_folder
 
-    try:
-        CompileResultCacheImpl(run)
-    except RuntimeError as error:
-        raise OSError("No folder for compiled code is writable. Name one in NUMBA_CACHE_DIR.") from error
+    if writable_folder(Path(__file__)) is None:
+        raise OSError("No folder for compiled code is writable. Name one in NUMBA_CACHE_DIR.")
 
 
 def run(arguments: argparse.Namespace) -> None:
