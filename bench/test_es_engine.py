@@ -5,11 +5,11 @@ import pytest
 
 from bench.es_problems import SIGMA, TARGET, problem, start
 from fastevo import CMAES, cma_es, minimize, simple_gaussian_es
-from fastevo.es import models
-from fastevo.es import search as engine
-from fastevo.es.compiled import CompiledObjective
-from fastevo.es.constants import Rates, constants, default_popsize
-from fastevo.es.evaluation import Objective
+from fastevo.es.core import search as engine
+from fastevo.es.engine import covariance as models
+from fastevo.es.engine.parameters import Rates, constants, default_popsize
+from fastevo.es.running.evaluators import Objective
+from fastevo.es.running.fused_loop import CompiledObjective
 from fastevo.reference import es as reference
 
 both = pytest.mark.parametrize("contender", ["fastevo", "reference"])
@@ -49,11 +49,11 @@ def test_generation_step(measure, contender, n):
     generations, rng = 40, np.random.default_rng(0)
 
     def ours():
-        search = CMAES(start(n, 0), SIGMA, rng=0).search
+        optimiser = CMAES(start(n, 0), SIGMA, rng=0).optimiser
         for _ in range(generations):
-            search.record(search.propose()[:, 0])
-            search.update()
-        return search.run.mean
+            tickets, points = optimiser.ask()
+            optimiser.tell(tickets, points[:, 0])
+        return optimiser.search.mean()
 
     def plain():
         distribution = reference_distribution(start(n, 0))

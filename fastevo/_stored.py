@@ -7,6 +7,8 @@ is a pure function from one format's dict to the next one's.
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 type State = dict[str, Any]
 type Migration = Callable[[State], State]
 
@@ -48,3 +50,26 @@ def check_fields(state: Mapping[str, Any], fields: Collection[str], kind: str) -
         raise ValueError(f"This stored {kind} is damaged: it lacks the field {missing[0]!r}.")
     if unknown := sorted(state.keys() - set(fields)):
         raise ValueError(f"This stored {kind} has the unknown field {unknown[0]!r}.")
+
+
+class Schema:
+    """The keys under which an object's attributes are stored.
+
+    Each word of `keys` is also its attribute's name. Where the two differ, as after a renaming, `key="attribute"`.
+    """
+
+    def __init__(self, keys: str = "", /, **attributes: str) -> None:
+        self.attributes = {key: key for key in keys.split()} | attributes
+
+    def __add__(self, other: Schema) -> Schema:
+        return Schema(**self.attributes, **other.attributes)
+
+    def dump(self, owner: Any) -> State:
+        """The attributes by key, with copies of arrays and lists."""
+        values = {key: getattr(owner, name) for key, name in self.attributes.items()}
+        return {key: value.copy() if isinstance(value, np.ndarray | list) else value for key, value in values.items()}
+
+    def read(self, state: State, kind: str) -> dict[str, Any]:
+        """The stored values, by attribute."""
+        check_fields(state, self.attributes, kind)
+        return {name: state[key] for key, name in self.attributes.items()}

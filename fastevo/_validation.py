@@ -16,7 +16,7 @@ def is_integer(value: Any) -> bool:
 def whole_number(value: Any, name: str, least: int) -> int:
     """`value` as an int, or an error that names it. Floats such as 1e4 will do."""
     number: Any = value
-    if not (isinstance(value, int | float | Real) and least <= number < _LARGEST_COUNT and number % 1 == 0):
+    if not (isinstance(value, int | float | Real) and least <= number <= _LARGEST_COUNT and number % 1 == 0):
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(number)
 

@@ -12,10 +12,10 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastevo._extras import require
+from fastevo._validation import whole_number
 from fastevo.es.ask_tell import CMAES
-from fastevo.es.constants import default_popsize
-from fastevo.es.restarts import Restarts
-from fastevo.es.search import whole_number
+from fastevo.es.core.restarts import Restarts
+from fastevo.es.engine.parameters import default_popsize
 
 if not TYPE_CHECKING:
     require("optuna", "optuna")
@@ -83,8 +83,8 @@ class _Generations:
         standard = default_popsize(len(space))
         # A study is a few hundred trials, over which a slightly smaller population gets further.
         popsize = settings.popsize or max(standard - 2, min(standard, 6))
-        self.optimiser = CMAES(bounds=bounds, integrality=integer, popsize=popsize, rng=settings.seed)
-        self.optimiser.search.restarts = Restarts(settings.restarts)
+        self.cmaes = CMAES(bounds=bounds, integrality=integer, popsize=popsize, rng=settings.seed)
+        self.cmaes.search.restarts = Restarts(settings.restarts)
         self.drawn = 0  # trial numbers that have had their candidate
         self.candidates: dict[int, tuple[list[float], dict[str, Any]]] = {}
         self.told: list[tuple[list[float], _Outcome]] = []
@@ -93,7 +93,7 @@ class _Generations:
     def candidate(self, number: int) -> dict[str, Any]:
         """The parameters for a trial. Workers that share a seed get different ones, as their numbers differ."""
         while self.drawn <= number:
-            point = self.optimiser.ask(1)[0].tolist()
+            point = self.cmaes.ask(1)[0].tolist()
             params = {name: axis.decode(x) for (name, axis), x in zip(self.axes.items(), point, strict=True)}
             self.candidates[self.drawn] = point, params
             self.drawn += 1
@@ -110,19 +110,19 @@ class _Generations:
         if outcome.state == TrialState.COMPLETE and outcome.loss < math.inf:
             self.worst = max(self.worst, outcome.loss)
         self.told.append((point, outcome))
-        if len(self.told) == self.optimiser.popsize:
+        if len(self.told) == self.cmaes.popsize:
             points, outcomes = zip(*self.told, strict=True)
-            self.optimiser.tell(points, self._values(outcomes))
+            self.cmaes.tell(points, self._values(outcomes))
             self.told = []
-            if self.optimiser.stop():
-                self.optimiser.search.restart()
+            if self.cmaes.stop():
+                self.cmaes.optimiser.restart()
             self._keep_log_integers_mutating()
 
     def _keep_log_integers_mutating(self) -> None:
         """The engine cannot know that they are integers, as their cells narrow: 1 / k wide at the value k."""
         for i, axis in enumerate(self.axes.values()):
             if axis.log and axis.step:
-                self.optimiser.search.run.min_stds[i] = _LEAST_SPREAD / axis.decode(self.optimiser.mean[i])
+                self.cmaes.search.set_min_stds(i, _LEAST_SPREAD / axis.decode(self.cmaes.mean[i]))
 
     def _values(self, outcomes: Sequence[_Outcome]) -> list[float]:
         """Pruned trials rank behind all complete ones, those that lasted longer first. Failed ones rank last."""

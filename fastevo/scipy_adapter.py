@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning
 
 from fastevo.es.optimize import minimize
-from fastevo.es.space import read_bounds
+from fastevo.es.problem.reading import read_bounds
 
 _OPTIONS = inspect.signature(minimize).parameters.keys()
 _RENAMED = {"maxfev": "max_evals", "maxfun": "max_evals", "seed": "rng", "f_target": "target"}

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from fastevo.es.constants import Rates, log_weights
-from fastevo.es.driver import Controls, drive
-from fastevo.es.evaluation import Objective
-from fastevo.es.normal import seed_from
-from fastevo.es.search import Search, Settings, whole_number
-from fastevo.es.space import make_space, numbers
+from fastevo._validation import real_array, whole_number
+from fastevo.es.core.optimiser import Optimiser
+from fastevo.es.core.search import RunSettings, Search
+from fastevo.es.engine.parameters import Rates, log_weights
+from fastevo.es.engine.random import seed_from
+from fastevo.es.problem.reading import make_space
+from fastevo.es.running.evaluators import Objective
+from fastevo.es.running.loop import Controls, drive
 from fastevo.es.stopping import Tolerances
 
 _NEAR_ZERO = 1e-10
@@ -105,12 +107,12 @@ def cma_es(
     if (alpha_c1 or 0) + (alpha_clambda or 0) > 1:
         raise ValueError("alpha_c1 and alpha_clambda must add up to at most 1")
     tolerances = Tolerances(maxiter=whole_number(max_generation, "max_generation", 0), tolxrel=1e-15)
-    settings = Settings(int(random.random() * 2**53), samples, "full", tolerances, rates)
+    settings = RunSettings(int(random.random() * 2**53), samples, "full", tolerances, rates)
     search = Search(make_space(means, float(sigma)), settings)
-    search.ledger.target_floor, search.ledger.target = _stopping_range(stopfitness)
+    search.progress.target_floor, search.progress.target = _stopping_range(stopfitness)
     watcher = partial(_report, on_generation_finish, max_generation) if on_generation_finish else None
     if max_generation:
-        drive(search, Objective(fitness), Controls(each_generation=watcher))
+        drive(Optimiser(search), Objective(fitness), Controls(each_generation=watcher))
     return search.run.mean.copy(), np.asarray(search.run.shape_matrix())
 
 
@@ -153,7 +155,7 @@ def simple_gussian_es(
     """
     random = np.random if rng is None else np.random.default_rng(seed_from(rng))
     means = _initial_means(dim, fitness, init_means, random)
-    scale = numbers(1 if init_scales is None else init_scales, "init_scales")
+    scale = real_array(1 if init_scales is None else init_scales, "init_scales")
     scale = _vector(np.resize(scale, len(means)) if scale.size == 1 else scale, len(means), "init_scales")
     if (scale < 0).any():
         raise ValueError("init_scales must not be negative")
@@ -180,7 +182,7 @@ simple_gaussian_es = simple_gussian_es
 
 
 def _vector(value: Any, dim: int, name: str) -> np.ndarray:
-    vector = numbers(value, name).copy()
+    vector = real_array(value, name).copy()
     if vector.shape != (dim,):
         raise ValueError(f"{name} must have dim={dim} entries, not shape {vector.shape}")
     if not np.isfinite(vector).all():
@@ -214,7 +216,7 @@ def _sizes(dim: int, scale: float, sample_size: int | None, elite_size: int | No
 def _weights(alpha_mu: Any, samples: int, elites: int) -> tuple[float, ...]:
     if alpha_mu is None:
         return tuple(log_weights(max(samples, 2 * elites))[:elites].tolist())
-    given = numbers(alpha_mu, "alpha_mu")
+    given = real_array(alpha_mu, "alpha_mu")
     weights = np.full(elites, given) if given.ndim == 0 else np.append(given, np.ones(elites))[:elites]
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
         raise ValueError(f"alpha_mu must be finite, not negative and not all zero, not {alpha_mu!r}")
@@ -238,7 +240,7 @@ def _stopping_range(stopfitness: float | None) -> tuple[float, float]:
 
 def _report(callback: Callable[..., Any], max_generation: int, search: Search) -> None:
     run = search.run
-    best, means, scales = float(run.values.min()), run.mean.copy(), run.shape_matrix()
+    best, means, scales = float(run.keys.min()), run.mean.copy(), run.shape_matrix()
     callback(
         generation=run.generation,
         max_generation=max_generation,

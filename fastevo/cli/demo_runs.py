@@ -12,7 +12,7 @@ import sklearn.svm
 from sklearn.datasets import load_digits
 
 from fastevo import SVM, cma_es, simple_gaussian_es
-from fastevo.es.constants import Rates, constants, default_popsize
+from fastevo.es.engine.parameters import Rates, constants, default_popsize
 from fastevo.reference import es as plain_es
 from fastevo.reference import svm as plain_svm
 

@@ -6,7 +6,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastevo.es.search import Search
+from fastevo.es.core.optimiser import Optimiser
+from fastevo.es.core.search import Search
+from fastevo.es.stored.state import dump_pickled, load_pickled
 from fastevo.plot.runs import plot_run
 
 HEADING = "Iterat #Fevals   function value  axis ratio  sigma  min&max std  t[m:s]"
@@ -37,14 +39,14 @@ class Table:
         return time.monotonic() - self._shown_at > self._lines > 0
 
     def show(self, search: Search, sigma: float, seconds: float) -> None:
-        run, ledger = search.run, search.ledger
+        run, progress = search.run, search.progress
         if not run.generation:
             return
         if not self._lines:
             print(HEADING)
-        stds, axes = sorted(run.stds().tolist()), sorted(ledger.axes.tolist())
+        stds, axes = sorted(run.stds().tolist()), sorted(progress.axes.tolist())
         print(
-            f"{run.generation:5} {ledger.evaluations:6} {_generation_best(search):.15e}",
+            f"{run.generation:5} {progress.evaluations:6} {_generation_best(search):.15e}",
             f"{axes[-1] / axes[0] if axes[0] else math.inf:.1e} {sigma:.2e} {stds[0]:6.0e} {stds[-1]:6.0e}",
             f"{seconds // 60:.0f}:{seconds % 60:04.1f}",
             flush=True,
@@ -70,27 +72,27 @@ class Logger:
 
     latest: ClassVar[Logger | None] = None
 
-    def __init__(self, search: Search, is_latest: bool) -> None:
-        self.search = search
+    def __init__(self, optimiser: Optimiser, is_latest: bool) -> None:
+        self.optimiser = optimiser
         if is_latest:
             Logger.latest = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Logger.from_state, (self.search.state(),)
+        return Logger.from_state, (dump_pickled(self.optimiser),)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(Search.from_state(state), is_latest=False)
+        return cls(load_pickled(state), is_latest=False)
 
     def add(self, es: Any = None, modulo: int | None = None) -> Self:
         """Have the history measure the axes on each of its rows from now on, where that is cheap."""
-        if self.search.run.n <= _CHEAP_AXES:
-            self.search.ledger.axes_interval = 1
+        if self.optimiser.search.run.n <= _CHEAP_AXES:
+            self.optimiser.search.progress.axes_interval = 1
         return self
 
     def plot(self) -> Self:
         """Draw the search in a new matplotlib figure."""
-        plot_run(self.search.result())
+        plot_run(self.optimiser.result())
         return self
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastevo.cma.options import as_list, number, whole
 from fastevo.cma.strategy import CMAEvolutionStrategy
-from fastevo.es.evaluation import Objective
-from fastevo.es.restarts import Restarts
+from fastevo.es.core.restarts import Restarts
+from fastevo.es.running.evaluators import Objective
 
 _FINAL = {"ftarget", "maxfevals", "timeout", "callback"}  # reasons to stop that no restart follows
 
@@ -125,6 +125,7 @@ def _on_list(parallel: Callable[..., Any], points: np.ndarray, *args: Any) -> li
 
 def _evaluate_mean(es: CMAEvolutionStrategy, objective: Objective) -> None:
     if es.countevals + 1 <= es.opts["maxfevals"]:
-        points = es.search.summary().mean[None]
+        points = es.search.mean()[None]
         with ExitStack() as resources:
-            es.search.ledger.enter(points, objective.evaluator(resources)(points))
+            values = objective.evaluator(resources)(points)
+        es.optimiser.tell(es.optimiser.admit(points, learn=False).tickets, values)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastevo.es.space import numbers
+from fastevo._validation import real_array
 from fastevo.es.stopping import Tolerances
 
 # None stands for a default that depends on the dimension, or for nothing.
@@ -171,7 +171,7 @@ def read_model(diagonal: Any) -> str:
 def indices(given: Any, width: int, name: str) -> np.ndarray:
     """The variables that an option lists."""
     entries = np.array([] if given is None else list(given) if np.iterable(given) else given)
-    listed = numbers(entries, name)
+    listed = real_array(entries, name)
     if entries.dtype == bool or listed.ndim != 1 or ((listed % 1 != 0) | (listed < -width) | (listed >= width)).any():
         raise ValueError(f"{name} must hold indices of the {width} variables, not {given!r}")
     return listed.astype(int) % width
@@ -186,7 +186,7 @@ def read_bounds(bounds: Any, width: int) -> np.ndarray:
         raise ValueError(f"bounds must be [lower, upper], each None, a number or a vector, not {bounds!r}")
     for side, given in zip(sides, bounds, strict=False):
         entries = np.array(given if np.size(given) else None, dtype=object, ndmin=1)
-        entries = numbers(np.where(np.equal(entries, np.array(None)), side[0], entries), "bounds")
+        entries = real_array(np.where(np.equal(entries, np.array(None)), side[0], entries), "bounds")
         if entries.ndim != 1 or not 0 < entries.size <= width:
             raise ValueError(f"each side of bounds must have 1 to {width} entries, not shape {entries.shape}")
         side[: entries.size], side[entries.size :] = entries, entries[-1]
@@ -195,7 +195,7 @@ def read_bounds(bounds: Any, width: int) -> np.ndarray:
 
 def read_stds(factors: Any, free: np.ndarray) -> np.ndarray:
     """`CMA_stds` for every variable, from one number or from one for each variable or each free one."""
-    given, stds = numbers(1 if factors is None else factors, "CMA_stds"), np.ones(free.size)
+    given, stds = real_array(1 if factors is None else factors, "CMA_stds"), np.ones(free.size)
     if given.shape not in ((), (1,), free.shape, (free.sum(),)):
         raise ValueError(f"CMA_stds must have one entry for each of the {free.size} variables, not {given.shape}")
     stds[free] = given[free] if given.shape == free.shape else given

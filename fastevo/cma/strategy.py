@@ -11,20 +11,23 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastevo._stored import Schema, State, stamped, upgraded
+from fastevo._validation import real_array
 from fastevo.cma import options as read
 from fastevo.cma.display import HEADING, Logger, Table, print_summary
+from fastevo.cma.mean_watch import MeanWatch
 from fastevo.cma.options import CMAOptions
 from fastevo.es.ask_tell import CMAES
-from fastevo.es.driver import Controls, drive
-from fastevo.es.evaluation import Objective
-from fastevo.es.ledger import target_met
-from fastevo.es.search import Search
-from fastevo.es.space import numbers
-from fastevo.es.stopping import MeanWatch, change_tolerances, reasons
+from fastevo.es.core.optimiser import Optimiser
+from fastevo.es.core.progress import NO_LIMIT, target_met
+from fastevo.es.core.result import covariance, summary
+from fastevo.es.core.search import Search
+from fastevo.es.engine.termination import reasons
+from fastevo.es.running.evaluators import Objective
+from fastevo.es.running.loop import Controls, drive
+from fastevo.es.stored import format1
 
-_VERSION = 1
-_SAVED = ("x0", "sigma0", "_free", "_sigma_unit")
-_NO_LIMIT = 2**62
+_SCHEMA = Schema("x0 sigma0", free="_free", sigma_unit="_sigma_unit", optimiser="_cmaes")
 
 
 class CMAEvolutionStrategyResult(NamedTuple):
@@ -56,7 +59,7 @@ CMAEvolutionStrategyResult.__module__ = BestSolution.__module__ = "fastevo.cma"
 
 def read_start(x0: Any) -> np.ndarray:
     """A start from a vector, a single row or column, or a function that returns one."""
-    start = np.array(numbers(x0() if callable(x0) else x0, "x0").squeeze(), ndmin=1)
+    start = np.array(real_array(x0() if callable(x0) else x0, "x0").squeeze(), ndmin=1)
     if start.ndim != 1 or not start.size:
         raise ValueError(f"x0 must be a vector of one or more variables, not of shape {start.shape}")
     return start
@@ -103,8 +106,8 @@ class CMAEvolutionStrategy:
         if not 0 < self.sigma0 < math.inf:
             raise ValueError(f"sigma0 must be positive and finite, not {sigma0!r}")
         self._free = np.ones(self.x0.size, bool)
-        self._optimiser = self._create(opts)
-        self._sigma_unit = self.sigma0 / self._optimiser.sigma  # the engine's sigma includes `CMA_stds`
+        self._cmaes = self._create(opts)
+        self._sigma_unit = self.sigma0 / self._cmaes.sigma  # the engine's sigma includes `CMA_stds`
         self._mean_watch = MeanWatch()
         self._attach(opts, 0.0)
         if opts["verb_disp"] > 0 and opts["verbose"] >= 0:
@@ -116,7 +119,7 @@ class CMAEvolutionStrategy:
         if not isinstance(fixed, Mapping):
             raise ValueError(f"fixed_variables must be a dictionary from indices to values, not {fixed!r}")
         bounds, held = read.read_bounds(opts["bounds"], width), read.indices(fixed, width, "fixed_variables")
-        self.x0[held] = bounds[:, held] = numbers(list(fixed.values()), "fixed_variables")
+        self.x0[held] = bounds[:, held] = real_array(list(fixed.values()), "fixed_variables")
         self._free[held] = False
         integer = np.zeros(width, bool)
         integer[read.indices(opts["integer_variables"], width, "integer_variables")] = True
@@ -135,7 +138,7 @@ class CMAEvolutionStrategy:
         self.opts, opts.in_use = opts, True
         self._began, self._table = time.monotonic() - elapsed, Table()
         self._read_options()
-        self.logger = Logger(self.search, is_latest=bool(opts["verb_log"]))
+        self.logger = Logger(self.optimiser, is_latest=bool(opts["verb_log"]))
 
     def _read_options(self) -> None:
         opts, search = self.opts, self.search
@@ -143,17 +146,20 @@ class CMAEvolutionStrategy:
             opts.update(verb_disp=0, verb_log=0)
         self._stoppers = read.as_list(opts["termination_callback"], "termination_callback")
         self._stagnation = read.read_stagnation(opts["tolxstagnation"])
-        self._budget, self._timeout = int(min(max(opts["maxfevals"], 1), _NO_LIMIT)), opts["timeout"]
-        tolerances = read.read_thresholds(opts, self.N, self.popsize)
-        search.settings = search.settings._replace(tolerances=tolerances)
+        self._budget, self._timeout = int(min(max(opts["maxfevals"], 1), NO_LIMIT)), opts["timeout"]
+        search.set_tolerances(read.read_thresholds(opts, self.N, self.popsize))
         search.set_goals(None, opts["ftarget"])
-        change_tolerances(search.run, tolerances)
         opts.changed = False
 
     @property
     def search(self) -> Search:
         """The engine's state."""
-        return self._optimiser.search
+        return self._cmaes.search
+
+    @property
+    def optimiser(self) -> Optimiser:
+        """The core that works on it."""
+        return self._cmaes.optimiser
 
     @property
     def N(self) -> int:
@@ -163,7 +169,7 @@ class CMAEvolutionStrategy:
     @property
     def popsize(self) -> int:
         """The number of candidates in a generation."""
-        return self._optimiser.popsize
+        return self._cmaes.popsize
 
     @property
     def countiter(self) -> int:
@@ -173,44 +179,43 @@ class CMAEvolutionStrategy:
     @property
     def countevals(self) -> int:
         """The evaluations of all runs."""
-        return self.search.ledger.evaluations
+        return self.search.progress.evaluations
 
     @property
     def mean(self) -> np.ndarray:
         """A copy of the distribution's centre, without `fixed_variables`. Assign to it to move the centre."""
-        return self._optimiser.mean[self._free]
+        return self._cmaes.mean[self._free]
 
     @mean.setter
     def mean(self, mean: ArrayLike) -> None:
         space, points = self.search.space, self._complete([mean], "mean")
         space.check_inside(points, "mean")
-        self.search.run.mean[:] = space.to_search(points[0])
-        self.search.run.pending = 0  # points already asked for are no longer steps of this distribution
+        self.optimiser.move(mean=points[0])
 
     @property
     def sigma(self) -> float:
         """The overall step size. It can be assigned to."""
-        return self._optimiser.sigma * self._sigma_unit
+        return self._cmaes.sigma * self._sigma_unit
 
     @sigma.setter
     def sigma(self, sigma: float) -> None:
         if not 0 < sigma < math.inf:
             raise ValueError(f"sigma must be positive and finite, not {sigma!r}")
-        self.search.run.sigma, self.search.run.pending = float(sigma) / self._sigma_unit, 0
+        self.optimiser.move(sigma=float(sigma) / self._sigma_unit)
 
     @property
     def stds(self) -> np.ndarray:
         """The standard deviations, without `fixed_variables`."""
-        return self.search.summary().stds[self._free]
+        return summary(self.search, self.search.run).stds[self._free]
 
     @property
     def C(self) -> np.ndarray:
         """The covariance matrix over `sigma ** 2` and the `CMA_stds`, without `fixed_variables`."""
-        covariance = self.search.covariance(self.search.run)
-        if covariance is None:
+        matrix = covariance(self.search, self.search.run)
+        if matrix is None:
             raise AttributeError("with CMA_diagonal or over 1,000 variables there is no matrix C: use stds")
         units = self.sigma * read.read_stds(self.opts["CMA_stds"], self._free)
-        return (covariance / np.outer(units, units))[np.ix_(self._free, self._free)]
+        return (matrix / np.outer(units, units))[np.ix_(self._free, self._free)]
 
     @property
     def D(self) -> np.ndarray:
@@ -230,20 +235,20 @@ class CMAEvolutionStrategy:
     @property
     def best(self) -> BestSolution:
         """The best point of all runs."""
-        ledger = self.search.ledger
-        if not ledger.best_evaluation:
+        progress = self.search.progress
+        if not progress.best_evaluation:
             return BestSolution(None, math.inf, None)
-        return BestSolution(ledger.best_point.copy(), ledger.best_value, ledger.best_evaluation)
+        return BestSolution(progress.best_point.copy(), progress.best_value, progress.best_evaluation)
 
     @property
     def result(self) -> CMAEvolutionStrategyResult:
         """The result so far."""
         counts = self.countevals, self.countiter
-        return CMAEvolutionStrategyResult(*self.best, *counts, self._optimiser.mean, self.stds, self.stop())
+        return CMAEvolutionStrategyResult(*self.best, *counts, self._cmaes.mean, self.stds, self.stop())
 
     def _complete(self, rows: Any, name: str) -> np.ndarray:
         """Rows of all the variables, from rows that may lack the fixed ones."""
-        given = numbers(rows, name)
+        given = real_array(rows, name)
         if given.ndim != 2 or given.shape[1] not in (self.N, self.x0.size):
             raise ValueError(f"{name} needs points of {self.N} variables each, but got shape {given.shape}")
         points = np.tile(self.x0, (len(given), 1))
@@ -252,13 +257,13 @@ class CMAEvolutionStrategy:
 
     def ask(self, number: int | None = None) -> list[np.ndarray]:
         """A list of new candidates: by default `popsize` of them."""
-        return list(self._optimiser.ask(number))
+        return list(self._cmaes.ask(number))
 
     def tell(
         self, solutions: ArrayLike, function_values: ArrayLike, check_points: Any = None, copy: Any = False
     ) -> None:
         """Update the distribution. Points from elsewhere are always checked, and no argument is changed."""
-        self._optimiser.tell(solutions, function_values)
+        self._cmaes.tell(solutions, function_values)
         if self._stagnation:
             self._mean_watch.note(self.search.run, self._stagnation[0])
 
@@ -271,17 +276,17 @@ class CMAEvolutionStrategy:
         """Have the next `ask` return these points, moved within the bounds, whatever `force` is."""
         if rows := [row for row in solutions if row is not None]:
             space = self.search.space
-            self._optimiser.inject(self._complete(rows, "inject").clip(space.lower, space.upper))
+            self._cmaes.inject(self._complete(rows, "inject").clip(space.lower, space.upper))
 
     def stop(self, check: bool = True, ignore_list: Iterable[str] = ()) -> dict[str, Any]:
         """The reasons to stop, each with its option's value. Empty while the search should go on."""
-        opts, search = self.opts, self._optimiser.search
+        opts, search = self.opts, self._cmaes.search
         if opts.changed:
             self._read_options()
-        evaluations, names = search.ledger.evaluations, reasons(search.run)
+        evaluations, names = search.progress.evaluations, reasons(search.run)
         if not evaluations:
             return {}
-        if target_met(search.ledger):
+        if target_met(search.progress):
             names.append("ftarget")
         if evaluations >= self._budget:
             names.append("maxfevals")
@@ -337,9 +342,9 @@ class CMAEvolutionStrategy:
         with ExitStack() as resources:
             evaluate = objective.evaluator(resources)
             while self.countiter < most and (not (stopped := self.stop()) or self.countiter < least):
-                watched = callbacks or self._stoppers or self._stagnation or self._optimiser.has_injected
+                watched = callbacks or self._stoppers or self._stagnation
                 if watched or stopped or objective.workers != 1:
-                    X = self._optimiser.ask()[: None if stopped else self._budget - self.countevals]
+                    X = self._cmaes.ask()[: None if stopped else self._budget - self.countevals]
                     self.tell(X, evaluate(X))
                     for callback in callbacks:
                         callback(self)
@@ -349,24 +354,25 @@ class CMAEvolutionStrategy:
 
     def _drive(self, objective: Objective, last: float, modulo: float) -> None:
         """Stay in the engine's loop up to generation `last`, or the next one that is displayed."""
-        run, ledger, table = self.search.run, self.search.ledger, self._table
-        generations = math.ceil(min(last, table.next_generation(run.generation, modulo), _NO_LIMIT)) - run.generation
-        evaluations = generations * run.popsize - run.pending * run.evaluated
-        ledger.max_evals = min(ledger.evaluations + evaluations, self._budget)
+        self._cmaes.withdraw()
+        run, progress, table = self.search.run, self.search.progress, self._table
+        generations = math.ceil(min(last, table.next_generation(run.generation, modulo), NO_LIMIT)) - run.generation
+        evaluations = generations * run.popsize - self.optimiser.results_in_round()
+        self.search.set_goals(min(progress.evaluations + evaluations, self._budget), None)
 
         def show_if_overdue(search: Search) -> None:
-            if not (search.is_over() or run.stop) and table.is_overdue():
+            if not self.optimiser.stop_reasons() and table.is_overdue():
                 table.show(search, self.sigma, time.monotonic() - self._began)
 
         timeout = self._began + self._timeout - time.monotonic()
-        drive(self.search, objective, Controls(timeout, now_and_then=show_if_overdue if modulo else None))
+        drive(self.optimiser, objective, Controls(timeout, now_and_then=show_if_overdue if modulo else None))
 
     def restart(self, x0: Any) -> None:
         """Begin the next run of `search.restarts` at `x0`."""
         start, restarts = self._complete([read_start(x0)], "x0"), self.search.restarts
         self.search.space.check_inside(start, "x0")
         restarts.limit = restarts.done + 1  # and no more, so that the engine's loop returns after each run
-        self.search.restart(start[0])
+        self.optimiser.restart(start[0])
         self._mean_watch, self._table = MeanWatch(), Table()
 
     def disp(self, modulo: int | None = None) -> Self:
@@ -397,19 +403,14 @@ class CMAEvolutionStrategy:
         """`pickle.dumps(self)`."""
         return pickle.dumps(self)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            "version": _VERSION,
-            "optimiser": self._optimiser,
-            "options": dict(self.opts),
-            "elapsed": time.monotonic() - self._began,
-            "mean_watch": vars(self._mean_watch),
-            **{name.lstrip("_"): getattr(self, name) for name in _SAVED},
-        }
+    def __getstate__(self) -> State:
+        state = _SCHEMA.dump(self) | {"options": dict(self.opts), "elapsed": time.monotonic() - self._began}
+        return stamped(state | {"mean_watch": MeanWatch.schema.dump(self._mean_watch)})
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > _VERSION:
-            raise ValueError("this strategy was saved by a newer release of fastevo")
-        vars(self).update({name: state[name.lstrip("_")] for name in _SAVED})
-        self._optimiser, self._mean_watch = state["optimiser"], MeanWatch(**state["mean_watch"])
-        self._attach(CMAOptions(state["options"]), state["elapsed"])
+    def __setstate__(self, state: State) -> None:
+        state = upgraded(format1.with_format_number(state), "strategy", {1: format1.pycma_strategy})
+        values = (_SCHEMA + Schema("options elapsed mean_watch")).read(state, "strategy")
+        options, elapsed = CMAOptions(values.pop("options")), values.pop("elapsed")
+        self._mean_watch = MeanWatch(**MeanWatch.schema.read(values.pop("mean_watch"), "strategy"))
+        vars(self).update(values)
+        self._attach(options, elapsed)

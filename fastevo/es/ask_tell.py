@@ -1,23 +1,27 @@
 """`CMAES`: the optimiser for callers who own the loop."""
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
-from fastevo.es.constants import effective_count
-from fastevo.es.evaluation import as_values
-from fastevo.es.models import Full
-from fastevo.es.normal import seed_from
-from fastevo.es.search import Search, Settings, whole_number
-from fastevo.es.space import make_space, numbers
+from fastevo._stored import State
+from fastevo._validation import real_array, whole_number
+from fastevo.es.core.optimiser import Optimiser
+from fastevo.es.core.search import RunSettings, Search
+from fastevo.es.core.tickets import Batch
+from fastevo.es.engine.covariance import Full
+from fastevo.es.engine.random import seed_from
+from fastevo.es.problem.reading import make_space
+from fastevo.es.running.evaluators import as_values
 from fastevo.es.stopping import read_tolerances
+from fastevo.es.stored.state import dump_pickled, load_pickled
 
-_DRAW = ("points", "normals", "steps", "foreign")  # the fields of a run that say how a population came about
-_SAVED = ("injected", "waiting", "earlier", "served")
-_REMEMBERED = 16  # populations asked for since the last update
+# Points that are remembered as asked for, in populations. A forgotten one can still be told, as from elsewhere.
+_REMEMBERED_POPULATIONS = 64
 
 
 class CMAES:
@@ -32,8 +36,10 @@ class CMAES:
 
     Attributes
     ----------
-    search : fastevo.es.search.Search
+    search : fastevo.es.core.search.Search
         The engine's state, for adapters.
+    optimiser : fastevo.es.core.optimiser.Optimiser
+        The core that works on it.
 
     Examples
     --------
@@ -63,14 +69,17 @@ class CMAES:
         tolerances: Mapping[str, float] | None = None,
     ) -> None:
         space = make_space(x0, 1.0 if sigma0 is None and cov is not None else sigma0, bounds, integrality)
-        self.search = Search(space, Settings(seed_from(rng), popsize, model, read_tolerances(tolerances)))
-        self.search.set_goals(max_evals, target)
-        self._injected = np.empty((0, space.width))
-        self._waiting = np.empty((0, space.width + 1))  # too few told points for an update, and their values
-        self._earlier: list[dict[str, np.ndarray]] = []  # populations that a later `ask` has overwritten
-        self._served = 0  # rows of the current population that `ask` has returned
+        search = Search(space, RunSettings(seed_from(rng), popsize, model, read_tolerances(tolerances)))
+        search.set_goals(max_evals, target)
+        self._attach(Optimiser(search))
         if cov is not None:
-            self._set_covariance(numbers(cov, "cov"))
+            self._set_covariance(real_array(cov, "cov"))
+
+    def _attach(self, optimiser: Optimiser) -> None:
+        self.optimiser = optimiser
+        self.search = optimiser.search
+        self._latest: Batch | None = optimiser.outstanding()  # of the last `ask`, until it is needed in `_asked`
+        self._asked: dict[bytes, list[int]] = {}  # with integers, several tickets may have one point
 
     def _set_covariance(self, cov: np.ndarray) -> None:
         run, space = self.search.run, self.search.space
@@ -96,7 +105,7 @@ class CMAES:
     @property
     def mean(self) -> np.ndarray:
         """The centre of the distribution."""
-        return self.search.space.to_user(self.search.run.mean[None])[0]
+        return self.search.mean()
 
     @property
     def sigma(self) -> float:
@@ -106,119 +115,84 @@ class CMAES:
     @property
     def result(self) -> OptimizeResult:
         """The result so far, with the fields that `minimize` returns."""
-        return self.search.result()
+        return self.optimiser.result()
 
     def stop(self) -> list[str]:
         """The reasons to stop, such as "tolx" or "ftarget". Empty while the search should go on."""
-        return self.search.stop_reasons()
+        return self.optimiser.stop_reasons()
 
     def inject(self, X: ArrayLike) -> None:
         """Have the next `ask` return these points, of shape (n,) or (k, n), among its candidates."""
         points, space = self._read_points(X), self.search.space
         space.check_inside(points, "an injected point")
-        self._injected = np.vstack([self._injected, space.whole(points)])
-
-    @property
-    def has_injected(self) -> bool:
-        """Whether injected points are waiting for an `ask`."""
-        return bool(len(self._injected))
+        self.optimiser.inject(space.whole(points))
 
     def ask(self, count: int | None = None) -> np.ndarray:
         """New candidates, as an array of shape (count, n). By default `count` is `popsize`."""
-        run = self.search.run
-        if count is None:
-            self._draw()
-            return self._serve(run.popsize)
-        parts, count = [], whole_number(count, "count", 1)
-        while count:
-            if not run.pending or run.evaluated or self._served == run.popsize:
-                self._draw()
-            parts.append(self._serve(min(self._served + count, run.popsize)))
-            count -= len(parts[-1])
-        return np.concatenate(parts)
+        count = self.search.run.popsize if count is None else whole_number(count, "count", 1)
+        if self._latest or self._asked:
+            self._remember_latest()
+            self._forget_oldest()
+        tickets, points = self.optimiser.ask(count)
+        if len(tickets) < count:
+            spare = self.optimiser.ask_spare(count - len(tickets))
+            tickets, points = [*tickets, *spare.tickets], np.vstack([points, spare.points])
+        self._latest = Batch(tickets, points)
+        return points.copy()
 
-    def _draw(self) -> None:
-        run = self.search.run
-        if run.pending:
-            self._earlier = [*self._earlier[-_REMEMBERED:], {name: getattr(run, name).copy() for name in _DRAW}]
-        elif self._earlier:
-            self._earlier = []
-        self.search.propose()
-        self._served = 0
+    def withdraw(self) -> None:
+        """Give up on the points that were asked for and not told. Those that are still needed are asked for again."""
+        self.optimiser.withdraw(self.optimiser.outstanding().tickets)
+        self._latest = None
+        self._asked = {}
 
-    def _serve(self, end: int) -> np.ndarray:
-        """The current population's next rows, up to `end`."""
-        start, self._served = self._served, end
-        if len(self._injected):
-            injected, self._injected = np.split(self._injected, [end - start])
-            self.search.replace(start + np.arange(len(injected)), injected)
-        return self.search.run.points[start:end].copy()
+    def _remember_latest(self) -> None:
+        if self._latest:
+            for ticket, point in zip(*self._latest, strict=True):
+                self._asked.setdefault(point.tobytes(), []).append(ticket)
+            self._latest = None
+
+    def _forget_oldest(self) -> None:
+        excess = len(self._asked) - _REMEMBERED_POPULATIONS * self.popsize
+        for point in list(islice(self._asked, max(excess, 0))):
+            self.optimiser.withdraw(self._asked.pop(point))
 
     def tell(self, X: ArrayLike, values: ArrayLike) -> None:
-        """Update the distribution from points of shape (k, n) and their k values.
+        """Give the values of k points, of shape (k, n).
 
-        The points may be any, in any order and number. Those not asked for since the last update have their
-        steps clipped. Fewer than half a population wait for the next `tell`.
+        The points may be any, in any order and number, and however late. The distribution is updated whenever a
+        population's worth has come back. Steps to points that it did not produce itself are clipped.
         """
-        search = self.search
-        run = search.run
-        points = numbers(X, "X")
-        if points.shape != run.points.shape:
-            points = self._read_points(points)
+        points, latest = real_array(X, "X"), self._latest
+        if latest and points.shape == latest.points.shape and points.tobytes() == latest.points.tobytes():
+            self.optimiser.tell(latest.tickets, as_values(values, len(points)))
+            self._latest = None
+            return
+        points, space = self._read_points(points), self.search.space
         values = as_values(values, len(points))
-        if run.pending and points.tobytes() == run.points.tobytes() and not (run.evaluated or len(self._waiting)):
-            search.record(values)
-            search.update()
-        else:
-            self._tell_any(self._read_points(points), values)
+        if not space.is_plain:
+            points = space.undo_rounding(points)
+        space.check_inside(points, "a told point")
+        self._remember_latest()
+        self.optimiser.tell([self._ticket_of(point) for point in points], values)
+
+    def _ticket_of(self, point: np.ndarray) -> int:
+        key = point.tobytes()
+        if key not in self._asked:
+            return self.optimiser.admit(point[None]).tickets[0]
+        ticket = self._asked[key].pop()
+        if not self._asked[key]:
+            del self._asked[key]
+        return ticket
 
     def _read_points(self, X: ArrayLike) -> np.ndarray:
-        points, width = np.array(numbers(X, "X"), ndmin=2, order="C"), self.search.space.width
+        points, width = np.array(real_array(X, "X"), ndmin=2, order="C"), self.search.space.width
         if points.ndim != 2 or points.shape[1] != width:
             raise ValueError(f"X must have a row for each point and {width} columns, not shape {points.shape}")
         return points
 
-    def _tell_any(self, points: np.ndarray, values: np.ndarray) -> None:
-        search, run = self.search, self.search.run
-        if not search.space.is_plain:
-            points = search.space.undo_rounding(points)
-        search.space.check_inside(points, "a told point")
-        search.ledger.enter(points, values)
-        run.sampled_stds[:] = run.stds()
-        told = np.vstack([self._waiting, np.column_stack([points, values])])
-        if len(told) < max(2, run.parents):
-            self._waiting = told
-            return
-        self._waiting = told[:0]
-        told = told[np.argsort(np.where(np.isfinite(told[:, -1]), told[:, -1], np.inf), kind="stable")]
-        # Spread the population's ranks evenly over the points, which skips some or repeats some.
-        picks = np.arange(run.popsize) * len(told) // run.popsize
-        self._load(told[picks, :-1])
-        run.values[:], run.evaluated = told[picks, -1], run.popsize
-        search.record(())
-        mueff = run.mueff
-        run.mueff = effective_count(np.bincount(picks, run.weights))  # repeats average out less noise
-        search.update()
-        run.mueff = mueff
+    def __getstate__(self) -> State:
+        return dump_pickled(self.optimiser)
 
-    def _load(self, points: np.ndarray) -> None:
-        """Make `points` the population, keeping the exact steps of those that were just asked for."""
-        run = self.search.run
-        drawn = {name: np.concatenate([getattr(run, name), *(each[name] for each in self._earlier)]) for name in _DRAW}
-        asked: dict[bytes, list[int]] = {}
-        for row, point in enumerate(drawn["points"] if run.pending else ()):
-            asked.setdefault(point.tobytes(), []).append(row)
-        sources = np.full(len(points), -1)
-        for row, point in enumerate(points):
-            if rows := asked.get(point.tobytes()):  # with integers, several steps may give one point
-                sources[row] = rows.pop() if len(rows) > 1 else rows[0]
-        run.assign({name: drawn[name][sources] for name in _DRAW} | {"points": points})
-        strangers = np.flatnonzero(sources < 0)
-        self.search.replace(strangers, points[strangers])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"search": self.search.state()} | {name: getattr(self, f"_{name}") for name in _SAVED}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.search = Search.from_state(state["search"])
-        vars(self).update({f"_{name}": state[name] for name in _SAVED})
+    def __setstate__(self, state: State) -> None:
+        self._attach(load_pickled(state))

@@ -12,13 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
-from fastevo.es.constraints import Constraints
-from fastevo.es.driver import Controls, Tactic, follow
-from fastevo.es.evaluation import Objective
-from fastevo.es.normal import seed_from
-from fastevo.es.restarts import Restarts
-from fastevo.es.search import LEAST_SOUND_POPSIZE, Search, Settings, whole_number
-from fastevo.es.space import make_space
+from fastevo._validation import whole_number
+from fastevo.es.assembly import assemble
+from fastevo.es.core.restarts import Restarts
+from fastevo.es.core.result import LEAST_SOUND_POPSIZE, summary
+from fastevo.es.core.search import RunSettings, Search
+from fastevo.es.engine.random import seed_from
+from fastevo.es.problem.constraints import Constraints
+from fastevo.es.problem.reading import make_space
+from fastevo.es.running.evaluators import Objective
+from fastevo.es.running.loop import Controls, drive
 from fastevo.es.stopping import read_tolerances
 
 
@@ -58,8 +61,8 @@ def minimize(
         `fun(x, *args)` returns a number for a vector `x`. NaN and infinities rank last. With a
         `numba.njit` function the whole run stays in compiled code.
     x0 : array of shape (n,), optional
-        The start. Needed unless all bounds are finite, whose centre is then the default. If given and
-        feasible it is evaluated first, so the result is no worse (except with `noisy`).
+        The start. Needed unless all bounds are finite, whose centre is then the default. If given, it is
+        evaluated first, so the result is no worse than a feasible one (except with `noisy`).
     sigma0 : float or array of shape (n,), optional
         Initial standard deviations: about a quarter of the distance within which the optimum should lie.
         By default 15% of a variable's range or, if that range is infinite or far wider than `x0` is large,
@@ -135,56 +138,40 @@ def minimize(
         whole_number(popsize, "popsize", LEAST_SOUND_POPSIZE)
     space = make_space(x0, sigma0, bounds, integrality)
     conditions = Constraints(constraints, space.width) if constraints else None
-    settings = Settings(seed_from(rng), popsize, model, read_tolerances(tolerances))
-    search = Search(space, settings, _restart_policy(restarts, max_evals, timeout))
+    settings = RunSettings(seed_from(rng), popsize, model, read_tolerances(tolerances))
+    has_budget = max_evals not in (None, math.inf) or timeout not in (None, math.inf)
+    search = Search(space, settings, _restart_policy(restarts, has_budget))
     search.set_goals(max_evals, target)
-    search.guards_start = x0 is not None and not noisy
+    search.has_budget = has_budget
     objective = Objective(fun, args if isinstance(args, tuple) else (args,), batched, workers)
-    tactic = Tactic(search, conditions)
-    if expensive or noisy:
-        tactic = _special_tactic(tactic, expensive, noisy, _restart_policy(None, max_evals, timeout).limit is None)
+    optimiser = assemble(search, has_x0=x0 is not None, constrained=bool(conditions), expensive=expensive, noisy=noisy)
+    file = None
     if checkpoint is not None:
-        from fastevo.es.checkpoint import Checkpointed
+        from fastevo.es.running.checkpoint import Checkpoint
 
-        tactic = Checkpointed(tactic, checkpoint, workers == 1 and not batched, isinstance(rng, int | np.integer))
+        seed = settings.seed if isinstance(rng, int | np.integer) else None
+        options = {"expensive": bool(expensive), "noisy": bool(noisy), "rng": seed}
+        file = Checkpoint(checkpoint, optimiser, conditions, options)
+        optimiser = file.optimiser
     with ExitStack() as resources:
         controls = Controls(
             timeout or math.inf,
             partial(_call_back, callback) if callback else None,
             _progress_bar(resources, max_evals) if progress else None,
+            file,
         )
-        result = tactic.result(follow(tactic, objective, controls))
-    if conditions:
-        result.maxcv = tactic.search.least_violation
-    return result
+        return optimiser.result(drive(optimiser, objective, controls, conditions))
 
 
-def _special_tactic(plain: Tactic, expensive: bool, noisy: bool, has_budget: bool) -> Tactic:
-    """Each is imported, and so compiled, only on request."""
-    if expensive and noisy:
-        raise ValueError("expensive=True trusts every value, so it cannot be combined with noisy=True")
-    if plain.constraints:
-        raise ValueError(f"{'noisy' if noisy else 'expensive'}=True takes bounds but no constraints")
-    if expensive:
-        from fastevo.es.expensive import Expensive
-
-        return Expensive(plain.search)
-    if plain.search.restarts.limit:
-        raise ValueError("noisy=True makes one run, so it takes no restarts")
-    from fastevo.es.noisy import Noisy
-
-    return Noisy(plain.search, has_budget)
-
-
-def _restart_policy(restarts: int | None, max_evals: float | None, timeout: float | None) -> Restarts:
+def _restart_policy(restarts: int | None, has_budget: bool) -> Restarts:
     if restarts is not None:
         return Restarts(whole_number(restarts, "restarts", 0))
-    return Restarts(0 if max_evals in (None, math.inf) and timeout in (None, math.inf) else None)
+    return Restarts(None if has_budget else 0)
 
 
 def _call_back(callback: Callable[[OptimizeResult], Any], search: Search) -> bool:
     try:
-        answer = callback(search.summary())
+        answer = callback(summary(search, search.run))
     except StopIteration:
         return True
     return answer is True or answer is np.True_  # not the count that `file.write` returns, say
@@ -196,7 +183,7 @@ def _progress_bar(resources: ExitStack, total: float | None) -> Callable[[Search
     bar = resources.enter_context(tqdm(total=total, unit=" evaluations"))
 
     def show(search: Search) -> None:
-        bar.set_postfix_str(f"best {search.ledger.best_value:.6g}", refresh=False)
-        bar.update(search.ledger.evaluations - bar.n)
+        bar.set_postfix_str(f"best {search.progress.best_value:.6g}", refresh=False)
+        bar.update(search.progress.evaluations - bar.n)
 
     return show

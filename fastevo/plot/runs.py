@@ -109,7 +109,7 @@ def _pyplot() -> Any:
 
 
 def _result_of(run: Any) -> Mapping[str, Any]:
-    result = run if isinstance(run, Mapping) or not hasattr(run, "search") else run.search.result()
+    result = run if isinstance(run, Mapping) or not hasattr(run, "optimiser") else run.optimiser.result()
     if not (isinstance(result, Mapping) and {"nfev", "fun"} <= result.keys()):
         raise ValueError(f"a run must be a result of minimize or an optimiser, not {type(run).__name__}")
     return result

@@ -22,7 +22,7 @@ def limited_memory_steps(normals: np.ndarray, directions: np.ndarray, rates: np.
 class Distribution:
     """Active CMA-ES with diagonal decoding, which decomposes its matrix every `period` generations.
 
-    `constants` are those of `fastevo.es.constants`. `root` is the symmetric root, from `eigh`, unless
+    `constants` are those of `fastevo.es.engine.parameters`. `root` is the symmetric root, from `eigh`, unless
     `triangular` asks for the Cholesky factor that the engine samples through.
     """
 
@@ -39,7 +39,7 @@ class Distribution:
         self.period, self.triangular = period, triangular
         self.scales, self.correlation, self.root = np.ones(n), np.eye(n), np.eye(n)
         self.sigma_path, self.scale_path, self.path = np.zeros((3, n))
-        self.lessons, self.decay = np.zeros((n, n)), 1.0
+        self.pending_steps, self.decay = np.zeros((n, n)), 1.0
         self.generation, self.condition = 0, 1.0
 
     def points(self, normals: np.ndarray) -> np.ndarray:
@@ -59,29 +59,29 @@ class Distribution:
         cs, cc, c1 = k["sigma_path_rate"], k["path_rate"], k["rank_one_rate"]
         self.sigma_path = follow(self.sigma_path, cs, k["weights"] @ z)
         length, fill = np.linalg.norm(self.sigma_path), 1 - (1 - cs) ** (2 * self.generation)
-        steady = float(length**2 / fill <= n * (2 + 4 / (n + 1)))
+        h_sigma = float(length**2 / fill <= n * (2 + 4 / (n + 1)))
         self.sigma *= np.exp(min(1, cs / k["sigma_damping"] * (length / k["expected_length"] - np.sqrt(fill))))
 
         shares = np.where(np.arange(len(z)) < k["parents"], 1, n / (z**2).sum(axis=1))
         if (damping := max(1, np.sqrt(self.condition) - 1)) <= 100:
-            self.scale_path = follow(self.scale_path, k["scale_path_rate"], steady * mean_step)
+            self.scale_path = follow(self.scale_path, k["scale_path_rate"], h_sigma * mean_step)
             change = k["scale_rank_one_rate"] * (self.scale_path**2 - 1)
             change += k["scale_weights"] @ (shares[:, None] * y**2 - 1)
             half = np.clip(change / (4 * damping), -0.5, 0.5)
             self.scales *= (1 + half) / (1 - half)
 
-        self.path = follow(self.path, cc, steady * self.scales * mean_step)
+        self.path = follow(self.path, cc, h_sigma * self.scales * mean_step)
         path = self.path / self.scales
-        self.lessons += c1 * np.outer(path, path) + (k["rank_mu_weights"] * shares * y.T) @ y
-        self.decay *= 1 - c1 * (1 - (1 - steady) * cc * (2 - cc)) - k["rank_mu_weights"].sum()
+        self.pending_steps += c1 * np.outer(path, path) + (k["rank_mu_weights"] * shares * y.T) @ y
+        self.decay *= 1 - c1 * (1 - (1 - h_sigma) * cc * (2 - cc)) - k["rank_mu_weights"].sum()
         if self.generation % self.period == 0:
             self._decompose()
 
     def _decompose(self) -> None:
-        matrix = self.decay * self.correlation + self.lessons
+        matrix = self.decay * self.correlation + self.pending_steps
         stds = np.sqrt(np.diag(matrix))
         self.correlation, self.scales = matrix / np.outer(stds, stds), self.scales * stds
-        self.lessons, self.decay = np.zeros_like(matrix), 1.0
+        self.pending_steps, self.decay = np.zeros_like(matrix), 1.0
         variances, axes = np.linalg.eigh(self.correlation)
         self.condition = variances[-1] / variances[0]
         self.root = np.linalg.cholesky(self.correlation).T if self.triangular else axes * np.sqrt(variances) @ axes.T

@@ -160,3 +160,45 @@ def test_a_population_with_one_parent_claims_no_convergence():
         X = optimiser.ask()
         optimiser.tell(X, (X * X).sum(axis=1))
     assert optimiser.stop() == ["tolx"] and not optimiser.result.success
+
+
+ROOT = np.linalg.qr(np.random.default_rng(0).normal(size=(10, 10)))[0] * np.logspace(0, 2, 10)
+
+
+def evaluations_to_target(fun, work, seeds=range(5)):
+    counts = []
+    for seed in seeds:
+        optimiser, queue, rng = CMAES(np.ones(10), 1.0, target=1e-9, rng=seed), [], np.random.default_rng(seed)
+        while not optimiser.stop():
+            work(optimiser, fun, queue, rng)
+        assert optimiser.stop() == ["ftarget"]
+        counts.append(optimiser.result.nfev)
+    return np.median(counts)
+
+
+def in_parts(size):
+    def work(optimiser, fun, queue, rng):
+        X = rng.permutation(optimiser.ask())
+        for first in range(0, len(X), size):
+            optimiser.tell(X[first : first + size], fun(X[first : first + size]))
+
+    return work
+
+
+@pytest.mark.parametrize("fun", [sphere, lambda X: sphere(X @ ROOT)])
+@pytest.mark.parametrize("size", [1, 5])
+def test_results_told_in_parts_cost_nothing(fun, size):
+    assert evaluations_to_target(fun, in_parts(size), [0]) <= evaluations_to_target(fun, in_parts(10), [0])
+
+
+@pytest.mark.parametrize("fun", [sphere, lambda X: sphere(X @ ROOT)])
+@pytest.mark.parametrize(("workers", "lost", "allowed"), [(1, 0, 1.0), (4, 0.2, 1.5), (10, 0, 1.8)])
+def test_a_job_queue_with_late_and_lost_results_converges(fun, workers, lost, allowed):
+    def work(optimiser, fun, queue, rng):
+        queue += list(optimiser.ask(workers - len(queue)))
+        x = queue.pop(rng.integers(workers))
+        if rng.random() >= lost:
+            optimiser.tell([x], [fun(x)])
+
+    late, whole = (evaluations_to_target(fun, way, range(3)) for way in (work, in_parts(10)))
+    assert late <= allowed * whole, late / whole

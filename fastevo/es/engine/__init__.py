@@ -1,0 +1,1 @@
+"""One compiled run of CMA-ES: its state, its covariance model, a generation and the stop tests."""

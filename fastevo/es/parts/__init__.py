@@ -1,0 +1,22 @@
+"""What a search can have beside plain CMA-ES. Each part is imported, and so compiled, only on request."""
+
+from importlib import import_module
+
+from fastevo.es.core.part import Part
+
+# By the name under which each is stored.
+_PARTS = {
+    "start guard": "start_guard.StartGuard",
+    "best feasible point": "feasibility.BestFeasiblePoint",
+    "lagrangian": "lagrangian.Lagrangian",
+    "portfolio": "portfolio.Portfolio",
+    "surrogate": "surrogate_screen.SurrogateScreen",
+    "estimated mean": "estimated_mean.EstimatedMean",
+}
+
+
+def part_class(name: str) -> type[Part]:
+    if name not in _PARTS:
+        raise ValueError(f"This stored optimiser has the unknown part {name!r}.")
+    module, _, attribute = _PARTS[name].rpartition(".")
+    return getattr(import_module(f"{__name__}.{module}"), attribute)

@@ -1,0 +1,1 @@
+"""What is searched: the variables and the constraints."""

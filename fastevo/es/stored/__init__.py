@@ -1,0 +1,1 @@
+"""An optimiser as plain, versioned values, and those as a file."""

@@ -1,0 +1,144 @@
+"""Migrations from format 1. They are pure functions on plain values, and know nothing of today's classes."""
+
+import math
+import zlib
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from fastevo._stored import FORMAT_KEY, State
+
+_RUN_RENAMED = {
+    "guess": "x0",
+    "pending": "is_sampled",
+    "foreign": "is_injected",
+    "varied": "has_varied",
+    "drifting": "keys_drift",
+    "unfinished": "convergence_vetoed",
+    "rival": "earlier_best",
+    "lesson_size": "pending_capacity",
+    "probe_count": "guess_count",
+    "learned": "pending_count",
+    "lessons": "pending_steps",
+    "weighted_lessons": "weighted_pending_steps",
+    "probes": "axis_guesses",
+    "next_probe": "next_estimate",
+}
+_RUN_SCRATCH = {"shares", "mean_normal", "mean_step", "scale_change", "argument", "overlaps", "amounts", "probe"}
+_INJECTED = -1  # in place of a candidate's generation
+
+
+def with_format_number(state: State) -> State:
+    """Format 1 kept the number of an optimiser's pickle in `version`, which for `CMAES` was within `search`."""
+    if FORMAT_KEY in state:
+        return state
+    return state | {FORMAT_KEY: state.get("search", state).get("version")}
+
+
+def pickled_optimiser(old: State) -> State:
+    """A `CMAES`, or the bare search that pycma's logger held."""
+    if "search" not in old:
+        return _optimiser(old)
+    new = _optimiser(old["search"])
+    run = new["search"]["run"]
+    new["injected"] = list(old["injected"])
+    new["late"] = [[_candidate(row[:-1], None, _INJECTED), float(row[-1]), None] for row in old["waiting"]]
+    if run["is_sampled"] and not run["evaluated"]:
+        _open_round(new, run["popsize"], served=old["served"])
+        for drawn in old["earlier"]:
+            for point, step, is_injected in zip(drawn["points"], drawn["steps"], drawn["foreign"], strict=True):
+                position = run["mean"] + run["sampled_stds"] * step
+                candidate = _candidate(point, position, _INJECTED if is_injected else run["generation"])
+                new["outside"].append([new["next_ticket"], candidate])
+                new["next_ticket"] += 1
+    return new
+
+
+def pycma_strategy(old: State) -> State:
+    return _without(old, {"version"})
+
+
+def checkpoint(old: State) -> State:
+    search, own, problem = old["search"], old["tactic"], dict(old["problem"])
+    mode = problem.pop("expensive or noisy")
+    problem |= {"expensive": mode == "expensive", "noisy": mode == "noisy"}
+    new, uncounted = _optimiser(search), list(old["early"])
+    if search["guards_start"]:
+        new["parts"].append(["start guard", {"has_returned": not search["may_return"]}])
+    if problem["constraints"]:
+        uncounted = _add_constraints(new, search) + uncounted
+    if mode == "expensive":
+        _add_portfolio(new, own)
+    if mode == "noisy":
+        trial = {"on_trial": own["trial"]["is_on"], "next_trial": own["trial"]["next"]}
+        samples = {"samples": own["samples"].tolist(), "is_sampling": False, "confirmed": own["trial"]["confirmed"]}
+        new["parts"].append(["estimated mean", trial | samples | {"rates": own["learning"]}])
+    return {"problem": problem, "optimiser": new, "fingerprint": old["witnesses"], "uncounted": uncounted}
+
+
+def _without(state: State, keys: Collection[str]) -> State:
+    return {key: value for key, value in state.items() if key not in keys}
+
+
+def _run(old: State) -> State:
+    """Format 1 ranked by the values themselves."""
+    new = {_RUN_RENAMED.get(key, key): value for key, value in _without(old, _RUN_SCRATCH).items()}
+    return new | {"keys": old["values"]}
+
+
+def _optimiser(old: State) -> State:
+    violation = {"violation": old["least_violation"], "infeasible_value": old["infeasible_value"]}
+    search = {
+        "settings": old["settings"],
+        "model": old["model"],
+        "space": old["space"],
+        "progress": old["ledger"] | violation,
+        "run": _run(old["run"]),
+        "best_run": old["best_run"] and _run(old["best_run"]),
+        "restarts": old["restarts"],
+        "constraints": None,
+        "numbers": {"first_popsize": old["first_popsize"], "run_began": old["run_began"]},
+    }
+    empty: State = {"parts": [], "outside": [], "late": [], "spares": [], "injected": []}
+    return empty | {"search": search, "next_ticket": 0, "round": None}
+
+
+def _candidate(point: np.ndarray, position: np.ndarray | None, generation: int) -> State:
+    return {"point": point, "position": position, "generation": generation}
+
+
+def _open_round(new: State, size: int, served: int, rows: np.ndarray | None = None, values: Any = ()) -> None:
+    """The first `values` of the round are known."""
+    results = [[ticket, float(value), None] for ticket, value in enumerate(values)]
+    unserved = list(range(served, size))
+    new["round"] = {"first": 0, "points": None, "rows": rows, "prober": None, "unserved": unserved, "results": results}
+    new["next_ticket"] = size
+
+
+def _add_constraints(new: State, old: State) -> list[list[Any]]:
+    """Returns the evaluations of an unfinished generation. They are told again, since their constraints are lacking."""
+    run, coefficients = new["search"]["run"], old["lagrangian"]
+    if coefficients is None:  # it adjusted the run at its first generation
+        coefficients = {"multipliers": np.zeros(0), "penalties": np.zeros(0), "last_g": np.zeros(0), "last_value": 0.0}
+        run |= {"keys_drift": 1, "earlier_best": math.inf}
+        run |= {"tolstagnation": 3 * run["tolstagnation"], "tolfundigits": 1e-3 * run["tolfundigits"]}
+    new["parts"] = [["best feasible point", {}], ["lagrangian", coefficients], *new["parts"]]
+    if not run["is_sampled"]:
+        return []
+    count = run["evaluated"]
+    run["evaluated"] = 0
+    new["search"]["progress"]["evaluations"] -= count
+    return [[zlib.crc32(run["points"][row].tobytes()), float(run["values"][row])] for row in range(count)]
+
+
+def _add_portfolio(new: State, old: State) -> None:
+    model, descent, search = old["model"], old["descent"], new["search"]
+    portfolio = old["schedule"] | {"origin": search["space"]["start"], "descent": None}
+    if descent:
+        portfolio["origin"] = descent["origin"]
+        portfolio["descent"] = {"values": descent["values"].tolist(), "checksum": descent["sum"]}
+    new["parts"] += [["surrogate", _without(model, {"answered"})], ["portfolio", portfolio]]
+    if search["run"]["is_sampled"]:
+        rows = model["rows"][: model["wanted"]]
+        _open_round(new, len(rows), model["answered"], rows, search["run"]["values"][rows[: model["answered"]]])
