@@ -1,9 +1,7 @@
 """Decorators for compiled code that allocates nothing, built to compile quickly.
 
-Numba optimises every function and turns it into machine code, then does both again inside each caller, so a deep call
-tree pays for its leaves many times. A `bare_helper` stays unoptimised until the `bare_jit` entry point above it links
-it in. It also takes named tuples by reference, where Numba would spell out every field of every array in each call.
-Neither counts references, which keeps threads from fighting over the counters of shared arrays.
+It takes named tuples by reference, where Numba would spell out every field of every array in each call. It counts no
+references, which keeps threads from fighting over the counters of shared arrays.
 """
 
 import functools
@@ -14,7 +12,6 @@ from typing import Any, cast
 import llvmlite.binding
 from llvmlite import ir
 from numba.core import cgutils, compiler, types
-from numba.core.codegen import JITCodeLibrary
 from numba.core.imputils import lower_cast, lower_getattr_generic
 from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
@@ -23,12 +20,14 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from fastevo._native.dispatch import CachedDispatcher
-from fastevo._native.jit import OPTIONS
+from fastevo._native.dispatch import CachedDispatcher, Variant, declare_unit, expect
+from fastevo._native.jit import FLAGS, EntryLibrary, HelperLibrary, pipeline
 
-_OPTIONS = {**OPTIONS, "_nrt": False, "no_rewrites": True}
+_FLAGS = {**FLAGS, "_nrt": False, "no_rewrites": True}
 # There is nothing to inline, and no variable needs deleting, which is the last one's main work.
 _NEEDLESS_PASSES = (InlineClosureLikes, InlineOverloads, IRLegalization)
+_WORD_BYTES = 8
+_UNIT_RESULTS = {None: types.none, bool: types.boolean, int: types.int64, float: types.float64}
 
 
 class _Reference(types.Type):
@@ -66,7 +65,8 @@ class _FieldTypes(AttributeTemplate):
 
 @lower_getattr_generic(_Reference)
 def _read_field(context: Any, builder: Any, reference: _Reference, address: Any, name: str) -> Any:
-    layout, index = context.get_value_type(reference.target), reference.target.fields.index(name)
+    layout = context.get_value_type(reference.target)
+    index = reference.target.fields.index(name)
     field = builder.gep(address, [context.get_constant(types.intp, _offsets(context, layout)[index])], inbounds=True)
     if isinstance(reference.target[index], types.NamedTuple):
         return field
@@ -83,7 +83,30 @@ def _take_address(context: Any, builder: Any, source: Any, reference: _Reference
     return builder.bitcast(cgutils.alloca_once_value(builder, value), cgutils.voidptr_t)
 
 
-class _Library(JITCodeLibrary):
+class _MarksReferences(EntryLibrary):
+    """Nothing writes to a tuple, so this tells LLVM that loops may keep its fields in registers."""
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        context = cpu_target.target_context
+        sizes = {
+            f"arg.{name}": context.get_abi_sizeof(context.get_value_type(kind.target))
+            for name, kind in zip(self.function.__code__.co_varnames, self.kinds, strict=False)
+            if isinstance(kind, _Reference)
+        }
+        for function in module.functions:
+            for argument in function.args:
+                if argument.name in sizes:
+                    argument.add_attribute("noalias")
+                    argument.attributes.dereferenceable = sizes[argument.name]
+                    argument.attributes.align = _WORD_BYTES
+        super().add_ir_module(module)
+
+
+class _HelperLibrary(_MarksReferences, HelperLibrary):
+    pass
+
+
+class _EntryLibrary(_MarksReferences):
     """Optimises once, as a whole. Numba's two earlier passes serve only to remove reference counting."""
 
     def _optimize_functions(self, module: Any) -> None:
@@ -91,8 +114,10 @@ class _Library(JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         tuning = llvmlite.binding.create_pipeline_tuning_options(speed_level=2)
-        # Unrolling would only add compile time: the hot loops are written out in lanes.
-        tuning.loop_vectorization, tuning.slp_vectorization, tuning.loop_unrolling = True, False, False
+        tuning.loop_vectorization = True
+        # These would only add compile time: the hot loops are written out in vectors.
+        tuning.slp_vectorization = False
+        tuning.loop_unrolling = False
         passes = llvmlite.binding.create_pass_builder(self._codegen._tm, tuning)
         passes.getModulePassManager().run(self._final_module, passes)
 
@@ -114,71 +139,110 @@ def _call_type(function: Any, arguments: tuple[Any, ...], keywords: tuple[Any, .
 
 class _Lean(compiler.Compiler):
     def define_pipelines(self) -> list[Any]:
-        (pipeline,) = super().define_pipelines()
-        pipeline.passes = [step for step in pipeline.passes if step[0] not in _NEEDLESS_PASSES]
-        pipeline.finalize()
-        return [pipeline]
+        (manager,) = super().define_pipelines()
+        manager.passes = [step for step in manager.passes if step[0] not in _NEEDLESS_PASSES]
+        manager.finalize()
+        return [manager]
 
 
-class _Pipeline(_Lean):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = self.state.library or _Library(self.state.targetctx.codegen(), function.__name__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+_ENTRY_PIPELINE = pipeline(_EntryLibrary, _Lean)
+_HELPER_PIPELINE = pipeline(_HelperLibrary, _Lean)
 
 
-class _UnfinishedLibrary(_Library):
-    """Code that is only ever linked into other code. `references` are the sizes of its tuple arguments, by name."""
-
-    references: dict[str, int]
-
-    def add_ir_module(self, module: ir.Module) -> None:
-        # Nothing writes to a tuple, so loops may keep its fields in registers.
-        for function in module.functions:
-            for argument in function.args:
-                if size := self.references.get(argument.name):
-                    argument.add_attribute("noalias")
-                    argument.attributes.dereferenceable, argument.attributes.align = size, 8
-        super().add_ir_module(module)
-
-    def finalize(self) -> None:
-        self._finalized = True
-
-    def with_callees(self) -> list[Any]:
-        """The linker takes only what is already called for, so every library comes after its callers."""
-        return [self, *reversed(dict.fromkeys(reversed(self._linking_libraries)))]
+@functools.cache
+def _compile_helper(function: Any, kinds: tuple[Any, ...]) -> Any:
+    flags = cpu_target.options.parse_as_flags(compiler.Flags(), {"nopython": True, **_FLAGS})
+    flags.no_compile = True
+    flags.no_cpython_wrapper = True
+    return _HELPER_PIPELINE(_Typing(), cpu_target.target_context, None, kinds, None, flags, {}).compile_extra(function)
 
 
-def _compile_helper(function: Any, arguments: tuple[Any, ...]) -> Any:
-    context = cpu_target.target_context
-    flags = cpu_target.options.parse_as_flags(compiler.Flags(), {"nopython": True, **_OPTIONS})
-    flags.no_compile = flags.no_cpython_wrapper = True
-    library = _UnfinishedLibrary(context.codegen(), function.__name__)
-    library.references = {
-        f"arg.{name}": context.get_abi_sizeof(context.get_value_type(kind.target))
-        for name, kind in zip(function.__code__.co_varnames, arguments, strict=False)
-        if isinstance(kind, _Reference)
-    }
-    return _Lean(_Typing(), context, library, arguments, None, flags, {}).compile_extra(function)
+def _make_callable(function: Any, signature_for: Callable[[tuple[Any, ...]], Any], emit: Callable[..., Any]) -> None:
+    @type_callable(function)
+    def signature(_: Any) -> Any:
+        return functools.wraps(function)(lambda *kinds: signature_for(tuple(map(_passed_as, kinds))))
+
+    lower_builtin(function, types.VarArg(types.Any))(emit)
 
 
 def bare_jit[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
-    return cast(Function, CachedDispatcher(function, _OPTIONS, _Pipeline))
+    return cast(Function, CachedDispatcher(function, _FLAGS, _ENTRY_PIPELINE))
 
 
 def bare_helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled code call a function, with positional arguments. To Python it stays a plain function."""
-    compile_for = functools.cache(lambda *arguments: _compile_helper(function, arguments))
 
-    @type_callable(function)
-    def signature(_: Any) -> Any:
-        return functools.wraps(function)(lambda *arguments: compile_for(*map(_passed_as, arguments)).signature)
-
-    @lower_builtin(function, types.VarArg(types.Any))
-    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        compiled = compile_for(*signature.args)
-        context.add_linking_libs(compiled.library.with_callees())
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        compiled = _compile_helper(function, signature.args)
+        context.add_linking_libs([compiled.library])
         return context.call_internal(builder, compiled.fndesc, signature, values)
 
+    _make_callable(function, lambda kinds: _compile_helper(function, kinds).signature, emit)
     return function
+
+
+def bare_unit[Function: Callable[..., Any]](function: Function) -> Function:
+    """A `bare_helper` that is compiled and cached apart from its callers, so that a spare core can compile it.
+
+    It is never inlined. It must be defined at a module's top level, and annotated to return None, bool, int or float.
+    """
+    _make_unit(function, is_lazy=False)
+    return function
+
+
+def lazy_unit[Function: Callable[..., Any]](function: Function) -> Function:
+    """A `bare_unit` that is compiled only once a call to it is reached, for code that many problems never need."""
+    _make_unit(function, is_lazy=True)
+    return function
+
+
+def _make_unit(function: Any, is_lazy: bool) -> None:
+    result = function.__annotations__.get("return", "undeclared")
+    if result not in _UNIT_RESULTS or function.__qualname__ != function.__name__:
+        raise TypeError(f"{function.__qualname__} must be a top-level function that returns None, bool, int or float")
+    unit = CachedDispatcher(function, {**_FLAGS, "no_cpython_wrapper": True}, _ENTRY_PIPELINE)
+    declare_unit(unit, _UNIT_RESULTS[result], is_lazy)
+    # Pickles find it by this name.
+    function.unit = unit
+    unit.__qualname__ = f"{function.__name__}.unit"
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        variant = Variant(unit, signature.args)
+        if isinstance(context.active_code_library, EntryLibrary):
+            context.active_code_library.units.append(variant)
+        expect(variant)
+        convention = context.call_conv
+        prototype = convention.get_function_type(signature.return_type, signature.args)
+        callee = builder.bitcast(_address_of(context, builder, variant), prototype.as_pointer())
+        status, value = convention.call_function(builder, callee, signature.return_type, signature.args, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return value
+
+    _make_callable(function, lambda kinds: unit.result(*kinds), emit)
+
+
+def _address_of(context: Any, builder: Any, variant: Variant) -> Any:
+    """Emit code that gives a unit's address. The first time, it takes the GIL and has Python load or compile it."""
+    module = builder.module
+    slot = cgutils.add_global_variable(module, cgutils.voidptr_t, module.get_unique_name("unit_address"))
+    slot.linkage = "internal"
+    slot.initializer = cgutils.voidptr_t(None)
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load_atomic(slot, "acquire", _WORD_BYTES))):
+        python = context.get_python_api(builder)
+        gil = python.gil_ensure()
+
+        def checked(result: Any) -> Any:
+            with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+                python.gil_release(gil)
+                context.call_conv.return_exc(builder)
+            return result
+
+        resolve = checked(python.unserialize(python.serialize_object(variant.address)))
+        address = python.call_function_objargs(resolve, [])
+        python.decref(resolve)
+        builder.store_atomic(python.long_as_voidptr(checked(address)), slot, "release", _WORD_BYTES)
+        python.decref(address)
+        python.gil_release(gil)
+    return builder.load_atomic(slot, "acquire", _WORD_BYTES)

@@ -138,6 +138,10 @@ class Entry:
         self.folder = writable_folder(source)
         self._readable = _folders(source.parent, numba.config.CACHE_DIR)[1] if self._sources else []
 
+    def is_first_in_folder(self) -> bool:
+        """Whether it can be saved, and would be the first of its folder."""
+        return self.folder is not None and not any(self.folder.glob("*.nbc"))
+
     def load(self) -> Any:
         """What was saved, or None. Damaged machine code would crash the process, so it is checked first."""
         for folder in self._readable:
@@ -156,7 +160,7 @@ class Entry:
         with suppress(OSError):
             with replacing(self.folder / self._name) as draft:
                 draft.write(hashlib.sha256(payload).digest() + payload)
-            for other in self.folder.glob(f"{self._stem}.*.nbc"):
+            for other in self.folder.glob(f"{self._stem}.*.nbc*"):
                 if not other.name.startswith(f"{self._stem}.{self._sources}."):
                     other.unlink(missing_ok=True)
 

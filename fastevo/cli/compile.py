@@ -77,10 +77,13 @@ def _require_cache() -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from fastevo._native.dispatch import compile_lazy_units
+
     _require_cache()
     for name in [arguments.only] if arguments.only else PARTS:
         print(f"{name:10}", end="", flush=True)
         started = time.perf_counter()
         with warnings.catch_warnings(action="ignore"):  # Nothing need converge on made-up data.
             PARTS[name]()
+        compile_lazy_units()
         print(f"{time.perf_counter() - started:6.1f} s")
