@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from fastevo._native.calls import resolve
+from fastevo._native.dispatch import compile_together
 from fastevo._native.threads import single_threaded_blas
 from fastevo.es.core.progress import Progress, count_evaluations
 from fastevo.es.engine.generation import sample, update
@@ -53,12 +54,15 @@ def stages_of(run: Run, space: Space, progress: Progress) -> Stages:
 @cache
 def _stages(model: Any, is_plain: int) -> Stages:
     run = model._numba_type_
-    arrays = types.float64[:, ::1], types.float64[::1]
-    calls, addresses = zip(
-        resolve(sample, run),
-        (None, 0) if is_plain else resolve(decode, Space._numba_type_, *arrays),
-        resolve(count_evaluations, Progress._numba_type_, run, types.int64),
-        resolve(update, run),
-        strict=True,
-    )
+    signatures: dict[Any, tuple[Any, ...]] = {  # the slowest to compile first
+        update: (run,),
+        sample: (run,),
+        count_evaluations: (Progress._numba_type_, run, types.int64),
+    }
+    if not is_plain:
+        signatures[decode] = (Space._numba_type_, types.float64[:, ::1], types.float64[::1])
+    compile_together(*signatures.items())
+    resolved = {stage: resolve(stage, *kinds) for stage, kinds in signatures.items()}
+    in_order = [resolved.get(stage, (None, 0)) for stage in (sample, decode, count_evaluations, update)]
+    calls, addresses = zip(*in_order, strict=True)
     return Stages._make((*calls, addresses))
