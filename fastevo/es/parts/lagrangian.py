@@ -37,7 +37,7 @@ class Lagrangian(Part):
     def rank(self, search: Search) -> None:
         assert search.constraints is not None
         run = search.run
-        run.keys[:] = self._keys(run, *search.constraints, run.points[:, search.space.integer_variables()])
+        run.keys[:] = self._keys(run, *search.constraints[:2], run.points[:, search.space.integer_variables()])
 
     def _keys(self, run: Run, g: np.ndarray, equality: np.ndarray, integers: np.ndarray) -> np.ndarray:
         """The values to rank a population by, given its integer columns. The coefficients then adapt."""

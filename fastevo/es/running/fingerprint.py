@@ -45,15 +45,15 @@ class ObjectiveFingerprint:
         if not self.limits:
             steps = np.random.default_rng(0).standard_normal((_GENERIC_POINTS, space.n)) * search.run.stds()
             points = np.vstack([space.to_user(search.run.mean + steps), best])
-            g, equality = constraints(points)
+            g, equality, _ = constraints.all_columns(points)
             self.limits = {"points": points, "g": g, "equality": equality.tolist()}
         elif (self.limits["points"][-1] != best).any():
-            self.limits["g"][-1:], self.limits["points"][-1:] = constraints(best)[0], best
+            self.limits["g"][-1:], self.limits["points"][-1:] = constraints.all_columns(best).g, best
 
     def against_constraints(self, constraints: Constraints | None) -> str | None:
         if not (constraints and self.limits):
             return None
-        (g, equality), saved = constraints(self.limits["points"]), self.limits["g"]
+        (g, equality, _), saved = constraints.all_columns(self.limits["points"]), self.limits["g"]
         # An active constraint is all rounding at the best point, so the generic points give the scale.
         scale = np.median(np.where(np.isfinite(saved), abs(saved), 0), axis=0)
         if equality.tolist() == self.limits["equality"] and np.allclose(g, saved, 1e-12, 1e-9 * scale, equal_nan=True):

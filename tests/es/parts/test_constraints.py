@@ -106,7 +106,6 @@ def test_a_constraint_that_fails_counts_as_violated():
         (LinearConstraint([1, 1, 1], 0), "3 columns for 2"),
         (NonlinearConstraint(sphere, 1, 0), "lower limit"),
         (NonlinearConstraint(sphere, [0, 0], 1), "returns 1 values"),
-        (NonlinearConstraint(sphere, 0, 1, keep_feasible=True), "keep_feasible"),
     ],
 )
 def test_bad_constraints_name_their_cause(constraints, cause):
