@@ -12,6 +12,7 @@ TESTED_NUMBA = "0.68"  # pyproject.toml asks for the same series
 
 # What is overridden or called by a private name. An override whose original has moved would be skipped in silence.
 _INTERNALS = (
+    "numba.core.codegen:JITCodeLibrary._finalize_final_module",
     "numba.core.codegen:JITCodeLibrary._get_module_for_linking",
     "numba.core.codegen:JITCodeLibrary._optimize_final_module",
     "numba.core.codegen:JITCodeLibrary._optimize_functions",

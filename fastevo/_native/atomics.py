@@ -11,6 +11,8 @@ from numba.extending import intrinsic
 from fastevo._native.jit import c_call
 
 _INT64 = ir.IntType(64)
+_INT64_BYTES = 8
+_SECONDS_PER_TICK = 1e-9  # `PyTime_t` counts nanoseconds
 
 # The interpreter's own clock is the one that exists on every system and needs no GIL.
 _clock = ctypes.pythonapi.PyTime_PerfCounterRaw
@@ -24,7 +26,7 @@ def perf_counter(_: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slot = cgutils.alloca_once(builder, _INT64)
         c_call(builder, ir.IntType(32), "fastevo_clock", slot)
-        return builder.fmul(builder.sitofp(builder.load(slot), ir.DoubleType()), ir.DoubleType()(1e-9))
+        return builder.fmul(builder.sitofp(builder.load(slot), ir.DoubleType()), ir.DoubleType()(_SECONDS_PER_TICK))
 
     return types.float64(), emit
 
@@ -50,12 +52,13 @@ class AbandonedError(Exception):
 
 @intrinsic
 def abandon(_: Any) -> Any:
-    return types.none(), lambda context, builder, *_: _raise_abandoned(context, builder)
+    """Raise `AbandonedError`. Code that allocates nothing has no `raise` statement."""
 
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        with builder.if_then(cgutils.true_bit):  # A return must end its block, and Numba goes on writing to this one.
+            context.call_conv.return_user_exc(builder, AbandonedError)
 
-def _raise_abandoned(context: Any, builder: Any) -> None:
-    with builder.if_then(cgutils.true_bit):  # A return must end its block, and Numba goes on writing to this one.
-        context.call_conv.return_user_exc(builder, AbandonedError)
+    return types.none(), emit
 
 
 def _counter(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -67,7 +70,7 @@ def atomic_read(_: Any, counters: Any, index: Any) -> Any:
     """Read one of an int64 array's elements, and see all that was written before it was."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load_atomic(_counter(context, builder, signature, values), "acquire", 8)
+        return builder.load_atomic(_counter(context, builder, signature, values), "acquire", _INT64_BYTES)
 
     return types.int64(counters, types.intp), emit
 

@@ -107,10 +107,7 @@ class _HelperLibrary(_MarksReferences, HelperLibrary):
 
 
 class _EntryLibrary(_MarksReferences):
-    """Optimises once, as a whole. Numba's two earlier passes serve only to remove reference counting."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
+    """Optimises in one pass. Numba's earlier one serves only to remove reference counting."""
 
     def _optimize_final_module(self) -> None:
         tuning = llvmlite.binding.create_pipeline_tuning_options(speed_level=2)

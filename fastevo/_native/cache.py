@@ -96,10 +96,12 @@ def _is_writable(folder: Path) -> bool:
 @cache
 def _folders(source_folder: Path, chosen: str) -> tuple[Path | None, list[Path]]:
     """The folder to write to, if any, and those to read: it, and any that only another user can write to."""
-    own_name = f"{source_folder.name}_{_digest(str(source_folder))}"
-    candidates = [source_folder / "__pycache__", Path(user_cache_dir("numba", appauthor=False), own_name)]
-    if chosen:
-        candidates.insert(0, Path(chosen, own_name).absolute())
+    is_frozen = getattr(sys, "frozen", False)  # Such an application may unpack itself somewhere new for each run.
+    own_name = f"{source_folder.name}_{_digest(sys.executable if is_frozen else str(source_folder))}"
+    candidates = [Path(chosen, own_name).absolute()] if chosen else []
+    if not is_frozen:
+        candidates.append(source_folder / "__pycache__")
+    candidates.append(Path(user_cache_dir("numba", appauthor=False), own_name))
     writable = next(filter(_is_writable, candidates), None)
     readable = [folder for folder in candidates if os.path.isdir(folder)]
     return writable, [folder for folder in readable if folder == writable or not _is_writable(folder)]
@@ -131,12 +133,13 @@ class Entry:
         source = Path(function.__globals__.get("__file__") or function.__code__.co_filename)
         versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
         target = cpu_target.target_context.codegen().magic_tuple(), numba.config.BOUNDSCHECK, numba.config.OPT
-        variant = _digest(str(kinds), versions, target, function.__code__.co_code)
+        variant = _digest(str(kinds), versions, target, function.__qualname__, function.__code__.co_code)
         self._stem = f"{source.stem}.{function.__name__}"
         self._sources = source_digest(source)
         self._name = f"{self._stem}.{self._sources}.{variant}.nbc"
-        self.folder = writable_folder(source)
-        self._readable = _folders(source.parent, numba.config.CACHE_DIR)[1] if self._sources else []
+        # Nothing would tell one version of unreadable sources from another, nor one closure from another.
+        is_cacheable = self._sources and function.__closure__ is None
+        self.folder, self._readable = _folders(source.parent, numba.config.CACHE_DIR) if is_cacheable else (None, [])
 
     def is_first_in_folder(self) -> bool:
         """Whether it can be saved, and would be the first of its folder."""

@@ -24,7 +24,7 @@ class EntryLibrary(JITCodeLibrary):
     def __init__(self, codegen: Any, function: Any, kinds: tuple[Any, ...]) -> None:
         super().__init__(codegen, function.__qualname__)
         self.function = function
-        self.kinds = kinds
+        self.kinds = kinds  # the types of its arguments
         self.units: list[Variant] = []
         self.enable_object_caching()
 
@@ -32,6 +32,17 @@ class EntryLibrary(JITCodeLibrary):
         self._link_callees(self._final_module)
         self._linking_libraries.clear()
         super().finalize()
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Nothing is optimised until all is linked."""
+        module.data_layout = self._codegen._data_layout
+
+    def _finalize_final_module(self) -> None:
+        # Two closures that different processes compiled can have one name, and must not stand in for each other.
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
+        super()._finalize_final_module()
 
     def _link_callees(self, module: Any) -> None:
         for library in _callees(self):
@@ -60,9 +71,6 @@ def _callees(caller: Any) -> list[Any]:
 
 class HelperLibrary(EntryLibrary):
     """Code that is only ever linked into other code, and so never becomes machine code on its own."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
 
     def finalize(self) -> None:
         for function in self._final_module.functions:

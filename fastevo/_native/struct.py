@@ -23,6 +23,7 @@ from fastevo._native.jit import OPTIONS
 from fastevo._stored import Schema, State
 
 _WORD = ir.IntType(64)
+_WORD_BYTES = 8
 _LINE = 8  # words in a cache line, on which every array starts
 
 
@@ -92,11 +93,13 @@ class Struct:
         memory = np.zeros(words + _LINE, np.int64)
         start = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
         # Vector loops may peel by alignment, so a fixed alignment also keeps sums reproducible.
-        padding = -start // 8 % _LINE
+        padding = -start // _WORD_BYTES % _LINE
         self._buffer = memory[padding : padding + words]
-        self._address, self._places = start + 8 * padding, places
+        self._address = start + _WORD_BYTES * padding
+        self._places = places
         self._buffer[: len(header)] = header
         integers = self._buffer.data
+        # The same words as integers and as floats. A field picks its view by `is_real`, which is quicker than a branch.
         self._words: Any = integers, integers.cast("B").cast("d")
 
     def copy(self) -> Self:
@@ -137,12 +140,15 @@ class Struct:
 @lru_cache(maxsize=256)
 def _layout(cls: Any, **extents: int) -> tuple[np.ndarray, dict[str, Any], int]:
     """The header (a word a field: its value, or its array's offset), each array's place, and the length."""
-    header, places, words = np.zeros(len(cls.fields), np.int64), {}, len(cls.fields)
+    words = len(cls.fields)
+    header = np.zeros(words, np.int64)
+    places = {}
     for name, field in cls.fields.items():
         if isinstance(field, Array):
             shape = tuple(extents[extent] for extent in field.extents)
             words += -words % _LINE
-            header[field.slot], places[name] = words, (shape, 8 * words)
+            header[field.slot] = words
+            places[name] = (shape, _WORD_BYTES * words)
             words += math.prod(shape)
         else:
             header[field.slot] = extents.get(name, 0)
@@ -201,12 +207,12 @@ def _load(context: Any, builder: Any, struct: StructType, base: Any, name: str) 
     if isinstance(field, Scalar):
         return builder.load(_word(builder, base, _WORD(field.slot), context.get_value_type(field.type)))
     offset, *shape = (builder.load(_word(builder, base, _WORD(fields[n].slot))) for n in (name, *field.extents))
-    strides = [_WORD(8)]
+    strides = [_WORD(_WORD_BYTES)]
     for extent in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], extent))
     data = _word(builder, base, offset, context.get_value_type(field.type.dtype))
     array = context.make_array(field.type)(context, builder)
-    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=_WORD(8), meminfo=None)
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=_WORD(_WORD_BYTES), meminfo=None)
     return array._getvalue()
 
 

@@ -111,7 +111,10 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def _allowed_cores() -> int:
-    return import_module("joblib").cpu_count()
+    try:
+        return import_module("joblib").cpu_count()  # It also knows a container's quota.
+    except RuntimeError:  # joblib cannot be imported once the main thread has ended.
+        return os.process_cpu_count() or 1
 
 
 def usable_threads(n_jobs: int | None) -> int:
@@ -121,7 +124,7 @@ def usable_threads(n_jobs: int | None) -> int:
     # joblib tells its worker processes their share through these variables; its threads get no such word.
     limits = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")]
     shares = [int(limit) for limit in limits if limit.isdigit()]
-    if not shares and import_module("joblib").parallel.get_active_backend()[0].nesting_level:
+    if not shares and "joblib" in sys.modules and import_module("joblib").parallel.get_active_backend()[0].nesting_level:
         return 1
     cores = min([_allowed_cores(), *shares])
     spared = -n_jobs - 1 if n_jobs else 0  # -1 spares no core, -2 spares one

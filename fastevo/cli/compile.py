@@ -81,9 +81,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     _require_cache()
     for name in [arguments.only] if arguments.only else PARTS:
-        print(f"{name:10}", end="", flush=True)
         started = time.perf_counter()
         with warnings.catch_warnings(action="ignore"):  # Nothing need converge on made-up data.
             PARTS[name]()
         compile_lazy_units()
-        print(f"{time.perf_counter() - started:6.1f} s")
+        print(f"{name:10}{time.perf_counter() - started:6.1f} s", flush=True)

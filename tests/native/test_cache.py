@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from fastevo._native.cache import source_digest
+from fastevo._native.jit import jit
 from tests.native.packages import make_package, start, words
 
 PROGRAM = "from fastevo.outer import outer; print(outer(1), outer(1.5), sum(outer.stats.cache_misses.values()))"
@@ -107,6 +108,21 @@ def test_an_install_without_sources_runs_uncached(package):
         source.unlink()
     assert run(package) == COLD
     assert not list(package.parent.rglob("*.nbc"))
+
+
+@linux_only
+def test_a_frozen_application_keeps_its_code_wherever_it_is_unpacked(package, tmp_path):
+    frozen = "import sys; sys.frozen = True"
+    assert run(package, frozen) == COLD
+    elsewhere = make_package(tmp_path / "elsewhere", inner=INNER.format(3), outer=OUTER)
+    assert run(elsewhere, frozen, XDG_CACHE_HOME=str(tmp_path / "user")) == WARM
+
+
+def test_closures_do_not_share_an_entry():
+    def adder(step):
+        return jit(lambda x: x + step)
+
+    assert [adder(1)(0), adder(2)(0)] == [1, 2]
 
 
 def test_disabling_the_users_jit_leaves_ours(package):

@@ -132,7 +132,7 @@ def test_an_error_on_any_thread_is_raised_and_leaves_no_thread():
 
 
 def output(program):
-    program = f"import threading, time\nfrom fastevo._native.threads import for_each\n{program}"
+    program = f"import threading, time\nfrom fastevo._native.threads import *\n{program}"
     return subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120).strip()
 
 
@@ -140,7 +140,7 @@ def test_a_team_works_after_the_main_thread_has_ended():
     program = """
 def late():
     threading.main_thread().join()
-    print(for_each(abs, [-1, -2], 2))
+    print(for_each(abs, [-1, -2], 1 + usable_threads(None)))
 threading.Thread(target=late).start()
 """
     assert output(program) == "[1, 2]"
