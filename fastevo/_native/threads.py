@@ -124,7 +124,11 @@ def usable_threads(n_jobs: int | None) -> int:
     # joblib tells its worker processes their share through these variables; its threads get no such word.
     limits = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")]
     shares = [int(limit) for limit in limits if limit.isdigit()]
-    if not shares and "joblib" in sys.modules and import_module("joblib").parallel.get_active_backend()[0].nesting_level:
+    if (
+        not shares
+        and "joblib" in sys.modules
+        and import_module("joblib").parallel.get_active_backend()[0].nesting_level
+    ):
         return 1
     cores = min([_allowed_cores(), *shares])
     spared = -n_jobs - 1 if n_jobs else 0  # -1 spares no core, -2 spares one
