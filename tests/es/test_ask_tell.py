@@ -192,7 +192,7 @@ def test_results_told_in_parts_cost_nothing(fun, size):
 
 
 @pytest.mark.parametrize("fun", [sphere, lambda X: sphere(X @ ROOT)])
-@pytest.mark.parametrize(("workers", "lost", "allowed"), [(1, 0, 1.0), (4, 0.2, 1.5), (10, 0, 1.8)])
+@pytest.mark.parametrize(("workers", "lost", "allowed"), [(1, 0, 1.0), (4, 0.2, 1.5), (10, 0, 1.8), (40, 0, 3)])
 def test_a_job_queue_with_late_and_lost_results_converges(fun, workers, lost, allowed):
     def work(optimiser, fun, queue, rng):
         queue += list(optimiser.ask(workers - len(queue)))

@@ -14,6 +14,7 @@ from fastevo.es.engine.termination import reasons
 from fastevo.es.problem.constraints import ConstraintValues
 
 _BEST_POINT = Incumbent()
+_FRESH_SHARE = 0.5  # of a population, that an update waits for; tuned on ellipsoids with 4 to 40 jobs in flight
 
 
 class Optimiser:
@@ -210,29 +211,36 @@ class Optimiser:
         if round_.rows is not None:
             self.late = []  # a screen ranks only its own rows
         elif self.late and round_.is_population():
-            self._fill_population(round_, is_large_batch=len(tickets) >= len(round_.tickets))
+            self._fill_population(round_)
         if len(round_.results) == len(round_.tickets):
             results = [round_.results[ticket] for ticket in round_.tickets]
             g = None if results[0].g is None else np.array([result.g for result in results])
             self._close_round(round_, np.array([result.value for result in results]), g)
 
-    def _fill_population(self, round_: Round, is_large_batch: bool) -> None:
+    def _fill_population(self, round_: Round) -> None:
         """If there are enough late results, put them in the rows that have none."""
-        run, late = self.search.run, self.late
-        if len(round_.results) + len(late) < run.popsize:
+        run, results = self.search.run, round_.results
+        count = len(results) + len(self.late)
+        if count < run.popsize:
+            return
+        # Stale steps all point back the way that the mean came. Alone, they would make the covariance collapse.
+        stale = sum(0 <= candidate.generation < run.generation for candidate, _ in self.late)
+        if count - stale < _FRESH_SHARE * run.popsize:
             return
         self._detach(round_)
-        if is_large_batch or len(late) >= 2 * run.popsize:
-            # Learning twice from one sample would shrink the steps, so take evenly spaced ranks of all of it.
-            first = round_.tickets.start
-            late += [(Candidate.from_row(run, ticket - first), result) for ticket, result in round_.results.items()]
-            late.sort(key=lambda pair: self._merit(pair[1]))
-            late[:] = [late[row * len(late) // run.popsize] for row in range(run.popsize)]
-            round_.results.clear()
-        for row, ticket in enumerate(round_.tickets):
-            if ticket not in round_.results:
-                candidate, round_.results[ticket] = late.pop(0)
-                self.search.set_row(row, candidate.point, candidate.position, candidate.generation != run.generation)
+        # Of more than a population, the best and the worst teach the most.
+        pool: list[tuple[int | Candidate, Evaluation]] = [*results.items(), *self.late]
+        pool.sort(key=lambda pair: self._merit(pair[1]))
+        del pool[run.parents : run.parents + count - run.popsize]
+        self.late = []
+        round_.results = {source: result for source, result in pool if not isinstance(source, Candidate)}
+        free = [ticket for ticket in round_.tickets if ticket not in round_.results]
+        for source, result in pool:
+            if isinstance(source, Candidate):
+                ticket = free.pop()
+                round_.results[ticket] = result
+                row = ticket - round_.tickets.start
+                self.search.set_row(row, source.point, source.position, source.generation != run.generation)
 
     def _merit(self, evaluation: Evaluation) -> tuple[float, float]:
         """Lower is better: first the violation, then the value."""
