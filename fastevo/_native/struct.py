@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache, wraps
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from llvmlite import ir
@@ -37,11 +37,22 @@ class Scalar[Number: (int, float)]:
         self.is_real = kind is float
         self.type = types.float64 if self.is_real else types.int64
 
-    def __get__(self, struct: Struct, owner: type) -> Number:
-        return struct._words[self.is_real][self.slot]
+    def as_property(self) -> property:
+        """The interpreter inlines a property's getter, which makes it twice as fast as a descriptor of our own."""
+        view, slot = int(self.is_real), self.slot
 
-    def __set__(self, struct: Struct, value: Number) -> None:
-        struct._words[self.is_real][self.slot] = value
+        def read(struct: Struct) -> Number:
+            return struct._words[view][slot]
+
+        def write(struct: Struct, value: Number) -> None:
+            struct._words[view][slot] = value
+
+        return property(read, write)
+
+    if TYPE_CHECKING:
+
+        def __get__(self, struct: Struct, owner: type) -> Number: ...
+        def __set__(self, struct: Struct, value: Number) -> None: ...
 
 
 class Array:
@@ -76,8 +87,10 @@ class Struct:
 
     def __init_subclass__(cls) -> None:
         own = {name: field for name, field in vars(cls).items() if isinstance(field, Scalar | Array)}
-        for slot, field in enumerate(own.values(), len(cls.fields)):
+        for slot, (name, field) in enumerate(own.items(), len(cls.fields)):
             field.slot = slot
+            if isinstance(field, Scalar):
+                setattr(cls, name, field.as_property())
         cls.fields = cls.fields | own
         cls._numba_type_ = StructType(cls)
         if hasattr(cls, "schema"):

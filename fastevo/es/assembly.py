@@ -3,6 +3,7 @@
 from fastevo.es.core.optimiser import Optimiser
 from fastevo.es.core.part import Part
 from fastevo.es.core.search import Search
+from fastevo.es.parts.convergence.check import ConvergenceCheck
 from fastevo.es.parts.start_guard import StartGuard
 
 
@@ -13,6 +14,8 @@ def assemble(search: Search, *, has_x0: bool, constrained: bool, expensive: bool
     if constrained and (expensive or noisy):
         raise ValueError(f"{'noisy' if noisy else 'expensive'}=True takes bounds but no constraints")
     parts: list[Part] = []
+    if not (constrained or noisy or search.space.integer.all()):
+        parts.append(ConvergenceCheck())
     if constrained:
         from fastevo.es.parts.feasibility import BestFeasiblePoint
         from fastevo.es.parts.lagrangian import Lagrangian

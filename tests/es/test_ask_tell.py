@@ -24,7 +24,7 @@ def test_it_makes_the_same_run_as_minimize():
     options = {"bounds": [(0.5, 4)] * 5, "rng": 3}
     result, expected = finish(CMAES(START, 1.0, **options)), minimize(sphere, START, 1.0, **options)
     assert result.success and np.array_equal(result.mean, expected.mean)
-    assert result.nfev + 1 == expected.nfev  # `minimize` also evaluates x0
+    assert result.nit == expected.nit
 
 
 @pytest.mark.parametrize("model", ["full", "separable", "limited"])

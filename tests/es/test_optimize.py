@@ -31,7 +31,8 @@ def test_the_result_describes_the_search():
     values = []
     result = minimize(lambda x: values.append(rosen(x)) or values[-1], np.zeros(4), 0.5, rng=0)
     assert isinstance(result, OptimizeResult) and result.success and result.status == 0
-    assert (result.nfev, result.nit, result.restarts) == (len(values), len(values) // 8, 0)
+    beside_generations = 1 + 2 * 4 + 4  # x0, and the check of convergence
+    assert (result.nfev, 8 * result.nit, result.restarts) == (len(values), len(values) - beside_generations, 0)
     assert result.fun == min(values) == rosen(result.x)
     np.testing.assert_allclose(np.sqrt(np.diag(result.cov)), result.stds)
     history = result.history

@@ -63,6 +63,10 @@ class Progress(Struct):
         self.best_value = value
         self.best_evaluation = number
 
+    def first_best(self) -> float:
+        """The best value after the first generation."""
+        return self.table.item(0, _COLUMNS.index("fun")) if self.rows else self.best_value
+
     def axes_are_due(self) -> bool:
         """Whether this generation's row of the history measures the axes."""
         return self.generations >= self.axes_due and self.generations % self.stride == 0

@@ -6,6 +6,7 @@ from fastevo.es.core.part import Part
 
 # By the name under which each is stored.
 _PARTS = {
+    "convergence check": "convergence.check.ConvergenceCheck",
     "start guard": "start_guard.StartGuard",
     "best feasible point": "feasibility.BestFeasiblePoint",
     "lagrangian": "lagrangian.Lagrangian",

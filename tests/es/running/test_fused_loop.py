@@ -49,12 +49,16 @@ def test_a_compiled_search_is_the_interpreted_one(way):
 
 
 def test_a_compiled_run_makes_no_python_call_for_each_generation():
-    calls = []
-    minimize(shifted, np.zeros(3), args=(CENTRE, 0.0))
-    sys.setprofile(lambda frame, event, argument: calls.append(event))
-    result = minimize(shifted, np.zeros(30), args=(np.ones(30), 0.0), rng=0)
-    sys.setprofile(None)
-    assert calls.count("call") < result.nit
+    def python_calls(generations):
+        events = []
+        sys.setprofile(lambda frame, event, argument: events.append(event))
+        result = minimize(shifted, np.zeros(30), args=(np.ones(30), 0.0), tolerances={"maxiter": generations}, rng=0)
+        sys.setprofile(None)
+        assert result.nit == generations
+        return events.count("call")
+
+    python_calls(1)
+    assert python_calls(420) - python_calls(20) < 400
 
 
 def test_defaults_declared_signatures_and_integer_results():

@@ -1,0 +1,1 @@
+"""The check that stands between the convergence of a run and `success=True`."""
