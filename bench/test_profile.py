@@ -24,7 +24,7 @@ def test_forecast_from_a_quarter_of_the_rows(data_folder, record):
         data, estimator = Dataset(*load(name, data_folder)[:2]), getattr(svm, case.estimator)(**case.parameters)
         rows = len(data.y)
         order = stratified_order(rows, data.y if is_classifier(estimator) else None, seed=1)
-        warm_up(estimator, data, order, predicts=False)
+        warm_up(estimator, data, order)
         models = (fit_quietly(estimator, data.take(np.sort(order[: rows // part]))) for part in (16, 8, 4, 1))
         *fits, whole = (Fit(model.shape_fit_[0], len(model.support_), model.fit_report_) for model in models)
         seconds, support = predict_seconds(fits, rows), predict_support(fits, rows)

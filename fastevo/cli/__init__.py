@@ -5,6 +5,7 @@ docstring is its help. It imports NumPy and everything heavier inside `run`, so 
 """
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from typing import Any, NoReturn
 import fastevo
 from fastevo.cli.output import INTERRUPTED
 
-COMMANDS = ("demo", "profile", "tune", "compile")
+COMMANDS = ("demo", "profile", "tune", "predict", "compile")
 _MISTAKES = (ValueError, OSError, ModuleNotFoundError, MemoryError)
 
 
@@ -42,6 +43,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status. Mistakes and warnings take one line of standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name may be beyond the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
 
     def complain(kind: str, message: object) -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fastevo.cli.output import check_picture
+from fastevo.cli.output import check_picture, save_picture
 
 if TYPE_CHECKING:
     from fastevo.cli.demo_runs import Run, Training
@@ -48,7 +48,7 @@ def _draw_race(runs: list[Run], path: Path) -> None:
     for problem, axes in zip(problems, figure.subplots(1, len(problems)), strict=True):
         curves = {run.strategy: {"nfev": run.evaluations, "fun": run.best} for run in runs if run.problem == problem}
         plot_convergence(curves, optimum=0, ax=axes).set_title(problem.capitalize())
-    figure.savefig(path)
+    save_picture(figure, path)
 
 
 def run(arguments: argparse.Namespace) -> None:

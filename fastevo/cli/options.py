@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fastevo.cli.output import check_names
+from fastevo.cli.output import check_model_can_be_saved, check_outputs
 
 if TYPE_CHECKING:
     from fastevo.datasets import Dataset
@@ -64,43 +64,54 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def add_data_options(parser: argparse.ArgumentParser) -> None:
-    """Add what `load_data` reads, and `--standardize`, which the command applies."""
-    parser.add_argument(
-        "data", type=Path, metavar="DATA", help="LIBSVM text (also .gz, .bz2), .npz, CSV, TSV or Parquet"
-    )
-    group = parser.add_argument_group("data")
-    group.add_argument("--target", metavar="COLUMN", help="the column of a table to predict")
+def add_file_options(parser: argparse.ArgumentParser, target: str) -> Any:
+    """Add the data file and how to read it. Returns the group of these options."""
+    formats = "a table (CSV, TSV, aligned text, ARFF or Parquet), LIBSVM text, .npz or .npy; text may be compressed"
+    parser.add_argument("data", type=Path, metavar="DATA", help=formats)
+    group = parser.add_argument_group("data", "A COLUMN is a name, a position from 1, or -1 for the last.")
+    group.add_argument("--target", "--labels", metavar="COLUMN", help=f"{target}; for .npy rows, their file of labels")
+    add_columns_option(group, "--ignore", "leave out a column")
     group.add_argument(
-        "--ignore", action="append", default=[], metavar="COLUMN", help="leave out a column (repeatable)"
-    )
-    group.add_argument(
-        "--categorical",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="read a column as categories although it holds numbers (repeatable)",
+        "--header", action=argparse.BooleanOptionalAction, help="whether a table has one, where that is unclear"
     )
     group.add_argument(
         "--decimal", choices=(".", ","), metavar="MARK", help="a table's decimal mark, where it is ambiguous"
     )
-    group.add_argument("--standardize", action="store_true", help="scale each feature to unit variance")
+    return group
+
+
+def add_columns_option(group: Any, flag: str, meaning: str) -> None:
+    group.add_argument(flag, action="append", default=[], metavar="COLUMN", help=f"{meaning} (repeatable)")
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
+    """Add what `load_data` reads, and `--standardize`, which the command applies."""
+    group = add_file_options(parser, "the column to predict")
+    add_columns_option(group, "--categorical", "read a column as categories although it holds numbers")
+    add_columns_option(group, "--keep", "use a column that looks like ids or names, or each of its rare categories")
+    group.add_argument(
+        "--standardize", action="store_true", help="scale the numeric features, and a regression's target"
+    )
     scored = group.add_mutually_exclusive_group()
     scored.add_argument("--test", type=Path, metavar="FILE", help="score on this file")
     scored.add_argument("--holdout", type=share, metavar="SHARE", help="score on this share of the rows")
+    group.add_argument("--test-labels", metavar="FILE", help="the labels of an .npy test file")
     group.add_argument("--seed", type=seed, default=0, help="of every random choice (default 0)")
 
 
-def load_data(arguments: argparse.Namespace, *, stratify: bool = True) -> Dataset:
-    """Read the rows to fit and those to score. `stratify` keeps the classes' shares in a holdout."""
-    from fastevo.datasets import Columns, hold_out, load
+def load_data(arguments: argparse.Namespace, estimator: Any) -> Dataset:
+    """Read the rows to fit and those to score, and see that `estimator` could be saved as asked."""
+    from sklearn.base import is_classifier
 
-    unlabelled = arguments.estimator == "OneClassSVM"
-    columns = Columns(arguments.target, arguments.ignore, arguments.categorical, arguments.decimal, unlabelled)
-    data = load(arguments.data, arguments.test, columns)
-    if arguments.save:
-        check_names(data)
-    return hold_out(data, arguments.holdout, stratify, arguments.seed) if arguments.holdout else data
+    from fastevo.datasets import Columns, Holdout, load
+
+    options = {name: getattr(arguments, name) for name in Columns._fields if name != "unlabelled"}
+    columns = Columns(**options, unlabelled=arguments.estimator == "OneClassSVM")
+    holdout = Holdout(arguments.holdout, is_classifier(estimator), arguments.seed) if arguments.holdout else None
+    check_outputs(arguments, estimator)
+    data = load(arguments.data, arguments.test, columns, holdout)
+    check_model_can_be_saved(arguments, estimator, data)
+    return data
 
 
 def add_estimator_options(

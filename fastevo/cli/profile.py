@@ -1,4 +1,4 @@
-"""Fit an SVM to a file, and report its time, its memory and what to change."""
+"""Fit an SVM to a file, and report its scores, its time, its memory and what to change."""
 
 import argparse
 import sys
@@ -7,7 +7,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 from fastevo.cli.options import add_data_options, add_estimator_options, configure, load_data, positive
-from fastevo.cli.output import INTERRUPTED, add_output_options, check_outputs, print_json, save_model
+from fastevo.cli.output import INTERRUPTED, add_output_options, print_json, save_model, save_picture
 
 if TYPE_CHECKING:
     from fastevo.datasets import Dataset
@@ -32,15 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sklearn.base import is_classifier
-
     from fastevo import svm
     from fastevo.profiling import profile
 
-    check_outputs(arguments)
     estimator = configure(getattr(svm, arguments.estimator)(verbose=sys.stderr.isatty()), arguments)
     started = time.perf_counter()
-    data = load_data(arguments, stratify=is_classifier(estimator))
+    data = load_data(arguments, estimator)
     reading = time.perf_counter() - started
     try:
         result = profile(
@@ -56,18 +53,27 @@ def run(arguments: argparse.Namespace) -> int:
             raise
         result = interrupt.profile
     result.seconds = {"reading": reading} | result.seconds
-    _write(result, data, arguments)
+    try:
+        _save(result, data, arguments)
+    finally:
+        _report(result, data, arguments)
     return INTERRUPTED if result.interrupted else 0
 
 
-def _write(result: Profile, data: Dataset, arguments: argparse.Namespace) -> None:
-    # An interrupted run must not replace a model with a subsample's.
-    if arguments.save and result.interrupted and result.n_fitted != result.n_samples:
-        warnings.warn(f"The fit was interrupted, so {arguments.save} was not written.", stacklevel=1)
-    elif arguments.save:
-        save_model(result.model, data, arguments.save)
-        if result.forecast:
-            result.notes.append(f"The saved model was fitted to only {result.n_fitted:,} of the rows.")
+def _save(result: Profile, data: Dataset, arguments: argparse.Namespace) -> None:
+    """Only a model of all the rows is saved."""
+    if result.n_fitted == result.n_samples:
+        save_model(result.model, data, arguments)
+    elif path := arguments.save or arguments.save_libsvm:
+        if not result.interrupted:
+            raise ValueError(
+                f"The budget covered {result.n_fitted:,} of {result.n_samples:,} rows, so {path} was not written. "
+                "Raise --budget, or leave it out."
+            )
+        warnings.warn(f"The fit was interrupted, so {path} was not written.", stacklevel=1)
+
+
+def _report(result: Profile, data: Dataset, arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(result.as_dict() | {"features": data.features})
     else:
@@ -75,4 +81,4 @@ def _write(result: Profile, data: Dataset, arguments: argparse.Namespace) -> Non
     if arguments.plot and result.fit_report:
         from fastevo.plot.profile import plot_profile
 
-        plot_profile(result).savefig(arguments.plot)
+        save_picture(plot_profile(result), arguments.plot)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fastevo.cli.options import add_data_options, add_estimator_options, configure, gamma, load_data, positive
-from fastevo.cli.output import add_output_options, check_outputs, print_json, save_model
+from fastevo.cli.output import add_output_options, print_json, save_model, save_picture
 
 if TYPE_CHECKING:
     from fastevo.datasets import Dataset
@@ -76,7 +76,7 @@ def _checked(search: Any, arguments: argparse.Namespace) -> tuple[Dataset, list[
     from fastevo.profiling.advice import about_data
     from fastevo.profiling.checks import check_data
 
-    data = load_data(arguments, stratify=arguments.estimator == "SVC")
+    data = load_data(arguments, _base_estimator(search, arguments))
     if data.y is None:
         raise ValueError(f"{arguments.data} gives nothing to predict: name a table's column with --target.")
     data = check_data(search, data)
@@ -84,6 +84,35 @@ def _checked(search: Any, arguments: argparse.Namespace) -> tuple[Dataset, list[
     for piece in advice:
         print(f"fastevo tune: advice: {piece}", file=sys.stderr)
     return data, advice
+
+
+def _base_estimator(search: Any, arguments: argparse.Namespace) -> Any:
+    """The estimator that is searched over, with the parameters that all candidates share."""
+    from fastevo import svm
+
+    estimator, shared = getattr(svm, arguments.estimator)(), search.get_params()
+    return estimator.set_params(**{name: shared[name] for name in estimator.get_params() if name in shared})
+
+
+def _fit_with_scaled_target(search: Any, estimator: Any, X: Any, y: Any) -> None:
+    """Search as if the target were standardized: parameters count in its deviations, and scores in its own units."""
+    from fastevo.profiling.scaling import target_factors
+
+    factors, given = target_factors(estimator, y), search.get_params()
+    axes = {axis: given[axis] for axis in _AXES if axis in given}
+    # With a count or without a grid, the search takes from the data what it is not given.
+    is_listed = any(axes.values()) and not any(isinstance(values, int) for values in axes.values())
+    for name, factor in factors.items():
+        values = axes.get(f"{name}s") or ([getattr(estimator, name)] if is_listed else None)
+        if f"{name}s" in axes and isinstance(values, list):
+            search.set_params(**{f"{name}s": [value * factor for value in values]})
+        elif name in given and (is_listed or name != "tol"):
+            search.set_params(**{name: given[name] * factor})
+    results = search.fit(X, y).cv_results_
+    for name in factors.keys() & search.best_params_.keys():
+        for k, params in enumerate(results["params"]):
+            params[name] = results[f"param_{name}"][k] = float(f"{params[name] / factors[name]:.12g}")
+    search.best_params_ = results["params"][search.best_index_]
 
 
 def _report(search: Any, seconds: float) -> dict[str, Any]:
@@ -103,15 +132,19 @@ def _report(search: Any, seconds: float) -> dict[str, Any]:
     }
 
 
-def _print(report: dict[str, Any]) -> None:
+def _print(report: dict[str, Any], assessment: Any) -> None:
+    from fastevo.profiling.result import bullets
+
     def text(value: Any) -> str:
         return f"{value:g}" if isinstance(value, float) else str(value)
 
     candidates, scoring = report["candidates"], report["scoring"]
-    print(f"{report['rows']:,} rows, {report['features']:,} features", *report["notes"], sep="\n")
+    print(f"{report['rows']:,} rows, {report['features']:,} features", *bullets(report["notes"]), sep="\n")
     print(f"{len(candidates)} candidates on {report['folds']} folds in {report['seconds']:.2f} s\n")
     for row in (candidates[0].keys(), *(candidate.values() for candidate in candidates[:_LEADERS])):
         print("".join(f"{text(cell):>13}" for cell in row))
+    if assessment:
+        print("", *assessment.lines(), sep="\n")
     print("\nbest parameters:", ", ".join(f"{name}={text(value)}" for name, value in report["best_params"].items()))
     print(f"cross-validated {scoring}: {report['best_score']:g}")
     if "test_score" in report:
@@ -119,25 +152,33 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from sklearn.base import is_regressor
     from sklearn.pipeline import make_pipeline
 
     from fastevo.plot.tuning import plot_search
-    from fastevo.profiling import standardizer
+    from fastevo.profiling.assessment import assess
+    from fastevo.profiling.scaling import standardized
 
     search = _search(arguments)
-    check_outputs(arguments)
     data, advice = _checked(search, arguments)
-    scalers = [standardizer(data.X)] * arguments.standardize
     started = time.perf_counter()
-    pipeline = make_pipeline(*scalers, search).fit(data.X, data.y)
+    scaler, data = standardized(data, search) if arguments.standardize else (None, data)
+    if arguments.standardize and is_regressor(search):
+        _fit_with_scaled_target(search, _base_estimator(search, arguments), data.X, data.y)
+    else:
+        search.fit(data.X, data.y)
     report = dict(zip(("rows", "features"), data.X.shape, strict=True), notes=data.notes, advice=advice)
     report |= _report(search, time.perf_counter() - started)
-    if arguments.save:
-        save_model(
-            make_pipeline(*scalers, search.best_estimator_) if scalers else search.best_estimator_, data, arguments.save
-        )
-    if data.X_test is not None:
-        report["test_score"] = float(pipeline.score(data.X_test, data.y_test))
-    (print_json if arguments.json else _print)(report)
+    best, assessment = search.best_estimator_, None
+    try:
+        save_model(best if scaler is None else make_pipeline(scaler, best), data, arguments)
+        if data.X_test is not None:
+            report["test_score"] = float(search.score(data.X_test, data.y_test))
+        assessment = assess(best, data, arguments.seed)
+    finally:
+        if arguments.json:
+            print_json(report | {"scores": assessment and assessment.as_dict()})
+        else:
+            _print(report, assessment)
     if arguments.plot:
-        plot_search(search).savefig(arguments.plot, dpi=120)
+        save_picture(plot_search(search), arguments.plot, dpi=120)

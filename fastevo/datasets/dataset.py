@@ -7,18 +7,24 @@ import numpy as np
 
 
 class Columns(NamedTuple):
-    """How to read a table.
+    """How to read a table. A column is given by its name, or by its position: "1" for the first, "-1" for the last.
 
     Attributes
     ----------
     target : str, optional
-        The column to predict.
+        The column to predict or, for an .npy file, the file of its labels.
     ignore, categorical : sequence of str
         Columns to leave out, and columns to read as categories although they hold numbers.
     decimal : {".", ","}, optional
         The decimal mark. It is needed only where the values fit both.
     unlabelled : bool
         Whether the table may do without a target.
+    keep : sequence of str
+        Columns to use although they look like ids or names, with a feature for each of their categories.
+    header : bool, optional
+        Whether the first row names the columns. It is needed only where that is unclear.
+    test_labels : str, optional
+        The file of labels for an .npy test file.
     """
 
     target: str | None = None
@@ -26,6 +32,9 @@ class Columns(NamedTuple):
     categorical: Sequence[str] = ()
     decimal: str | None = None
     unlabelled: bool = False
+    keep: Sequence[str] = ()
+    header: bool | None = None
+    test_labels: str | None = None
 
 
 class Dataset(NamedTuple):
@@ -41,6 +50,8 @@ class Dataset(NamedTuple):
         What the reader did that a report should say.
     encoder : TableEncoder, optional
         For a table: makes `X` from a data frame's columns by name, or from an array of them in the file's order.
+    first_index : int, optional
+        For LIBSVM text: the index of the first feature, 0 or 1.
     """
 
     X: Any
@@ -50,10 +61,16 @@ class Dataset(NamedTuple):
     features: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     encoder: Any = None
+    first_index: int | None = None
 
     def take(self, rows: np.ndarray) -> Dataset:
         """The same data with only these rows to fit."""
         return self._replace(X=self.X[rows], y=None if self.y is None else self.y[rows])
+
+    def split(self, fitted: np.ndarray, scored: np.ndarray) -> Dataset:
+        """The same data with these rows to fit, and those to score."""
+        test = self.take(scored)
+        return self.take(fitted)._replace(X_test=test.X, y_test=test.y)
 
 
 def stratified_order(n_rows: int, labels: np.ndarray | None, seed: int) -> np.ndarray:
@@ -67,17 +84,23 @@ def stratified_order(n_rows: int, labels: np.ndarray | None, seed: int) -> np.nd
     return order[np.argsort(rank / counts[classes], kind="stable")]
 
 
-def hold_out(data: Dataset, share: float, stratify: bool = True, seed: int = 0) -> Dataset:
-    """Move a random share of the rows from `X` to `X_test`.
+class Holdout(NamedTuple):
+    """A random `share` of the rows to score on. `stratify` keeps the classes' shares.
 
     Examples
     --------
-    >>> hold_out(Dataset(np.eye(8), np.array([0, 1] * 4)), 0.25).y_test.sum().item()
-    1
+    >>> fitted, held = Holdout(0.25).split(8, np.array([0, 1] * 4))
+    >>> len(fitted), sorted((held % 2).tolist())
+    (6, [0, 1])
     """
-    n_rows = data.X.shape[0]
-    if not 0 < (held := round(share * n_rows)) < n_rows:
-        raise ValueError(f"A holdout of {share:g} of {n_rows} rows leaves none to score or none to fit.")
-    order = stratified_order(n_rows, data.y if stratify else None, seed)
-    test = data.take(np.sort(order[-held:]))
-    return data.take(np.sort(order[:-held]))._replace(X_test=test.X, y_test=test.y)
+
+    share: float
+    stratify: bool = True
+    seed: int = 0
+
+    def split(self, n_rows: int, y: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The rows to fit, and those to score."""
+        if not 0 < (held := round(self.share * n_rows)) < n_rows:
+            raise ValueError(f"A holdout of {self.share:g} of {n_rows} rows leaves none to score or none to fit.")
+        order = stratified_order(n_rows, y if self.stratify else None, self.seed)
+        return np.sort(order[:-held]), np.sort(order[-held:])

@@ -1,208 +1,314 @@
 """`Sheet`: one table file in DuckDB, with its header found and its cells still as they were written.
 
-Nothing from the user or the file is ever written into a query: paths are bound, and columns go by position.
+Nothing from the user or the file is ever written into a query: values are bound, and columns go by position.
 """
 
 import glob
 import json
 import re
-import unicodedata
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TextIO
 
 import numpy as np
 
 from fastevo._extras import require
+from fastevo.datasets.cells import NUMBER_GAPS, CellError, Texts, listed, name_key
+from fastevo.datasets.layout import SPACES, Layout, find_layout, is_position
+from fastevo.datasets.text_files import open_text, suffix
 
-_HEADER_ROWS = 50  # how far down a header may be
-_SAMPLE_CELLS = 50_000
-_SEPARATORS = (",", ";", "\t", "|")
-# Every line comes through, as text. Left to itself, the reader takes all that precedes a ragged line for a title,
-# and decimal commas under names such as "mass, g" for separators. The target's name settles the layout instead.
-_READ = """read_csv($path, delim = $separator, columns = $columns, quote = $quote, escape = $quote, header = false,
-    auto_detect = false, null_padding = true, strict_mode = false, parallel = false, hive_partitioning = false)"""
-_NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|BOOLEAN|DECIMAL\([\d,]+\)")
-_EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1.234 and 1,234
-_OTHER_MARK = {".": ",", ",": "."}
-
-
-def name_key(name: str) -> str:
-    """What is left of a name without its letter case, spacing and Unicode spelling."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
-
-
-def _spelling(mark: str) -> str:
-    """A number with this decimal mark, and perhaps thousands separators."""
-    whole = rf"(\d*|[1-9]\d{{0,2}}([{_OTHER_MARK[mark]} \x{{a0}}\x{{202f}}]\d{{3}})+)"
-    return rf"[-+\x{{2212}}]?{whole}([{mark}]\d*)?([eE][-+]?\d+)?"
-
-
-class _Header(NamedTuple):
-    names_target: bool
-    filled: int
-    row: int
-    names: list[str]
-    below_data: bool
-
-
-def _is_numeric(row: list[str]) -> bool:
-    """Whether a row looks like data."""
-    cells = list(filter(None, row))
-    numbers = [cell for cell in cells if re.fullmatch(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?", cell)]
-    return 2 * len(numbers) >= len(cells) > 0
-
-
-def _header(top: list[tuple], target: str | None) -> _Header:
-    """The first row that names the target. Above it may be titles, which fill fewer cells."""
-    rows = [[(cell or "").strip() for cell in row] for row in top]
-    filled = [sum(map(bool, row)) for row in rows]
-    named = [k for k, row in enumerate(rows) if target and name_key(target) in map(name_key, row)]
-    wide = [k for k in named or range(len(rows)) if 2 * filled[k] > max(filled) > 1]
-    row = (wide or named or [0])[0]
-    below_data = any(filled[k] >= filled[row] and _is_numeric(rows[k]) for k in range(row))
-    return _Header(bool(named), filled[row], row, rows[row], below_data)
+_BLOCK_CHARACTERS = 2**22
+_LONGEST_ROW = 2**21  # bytes: DuckDB's default, which wide tables exceed
+_LONGEST_NUMBER = 32  # bytes
+_JUDGED_LINE_BREAKS = 20
+_SUMMARY_WORDS = "(?:grand |sub)?totals?|sum|average|mean"
+_NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\([\d,]+\)")
+# A row's cells are kept in one string, since the time to plan a query grows with the columns that it names.
+_READ_ROWS = """SELECT concat_ws(chr(31), *columns(*)) AS line FROM read_csv($path, delim = $separator,
+    columns = $columns, quote = $quote, escape = $escape, nullstr = chr(31), max_line_size = $longest, header = false,
+    auto_detect = false, strict_mode = true, hive_partitioning = false)"""
+_READ_PARQUET = "read_parquet($path, hive_partitioning = false, file_row_number = true)"
+# For each decimal mark, a cell as a cast may read it. Left alone, a cast would read 1_12 as 112.
+_CASTABLE = {
+    ".": "replace(cell, '_', '?')",
+    ",": "replace(replace(replace(cell, '_', '?'), '.', '?'), ',', '.')",
+    None: "replace(replace(cell, '_', '?'), '.', '?')",
+}
 
 
 class Sheet:
-    """Its `names` are those of the header, and empty where that has none.
+    """The rows in view: all of them after `load`, or each part in turn during `parts`."""
 
-    The decimal mark is the user's, else the one that the cells need, else the `usual` one. Without any it is None.
-    """
+    names: list[str]  # empty where the header has none
+    has_header = True
+    comma_separated = True
+    declared_categories: Collection[int] = ()
+    declared_numbers: Collection[int] = ()
+    declared_index: Collection[int] = ()
 
-    def __init__(self, path: Path, target: str | None, decimal: str | None, usual: str | None = None) -> None:
-        duckdb = require("duckdb", "tables")
-        self.path, self._header, self._separator = path, -1, ","
+    def __init__(self, path: Path, database: Any) -> None:
+        self.path, self._database = path, database
         self.notes: list[str] = []
-        self.index: list[int] = []  # the columns that pandas wrote for its index
-        self._database = duckdb.connect(config={"autoinstall_known_extensions": False})
-        self._database.execute("SET enable_progress_bar = false")
-        source = {"path": glob.escape(str(path.resolve()))}
-        is_parquet = path.suffix.lower() == ".parquet"
-        try:
-            self.names = self._load_parquet(source) if is_parquet else self._load_text(source, target)
-        except duckdb.Error as error:
-            if "Invalid unicode" in str(error) and not is_parquet:  # DuckDB's own message quotes the raw bytes.
-                raise ValueError(f"{path} is not text in UTF-8. Save it as CSV UTF-8.") from error
-            cause = re.split(r"\n\s*(?:Possible|The search space|LINE \d)", str(error))[0]
-            raise ValueError(f"{path} cannot be read as a table: {cause[:400]}") from error
-        blank = " AND ".join(
-            f"coalesce(trim(c{k}::VARCHAR), '') = ''" if k in self._texts else f"c{k} IS NULL"
-            for k in range(len(self.names))
-        )
-        self._database.execute(f"DELETE FROM cells WHERE rowid <= {self._header} OR ({blank})")
-        self.n_rows = self._rows("SELECT count(*) FROM cells")[0][0]
-        if not self.n_rows:
-            raise ValueError(f"{path} has no rows of data.")
-        self.decimal = decimal or self._find_decimal(usual)
-        self._mark = "," if self.decimal == "," else "."
-        if self._mark == ",":
-            self.notes.append(
-                f"In {self.path}, a comma is read as the decimal mark, and a point as separating thousands."
-            )
+        self.first_row = self.n_rows = 0
 
-    def _rows(self, query: str, parameters: Any = None) -> list[tuple]:
-        return self._database.execute(query, parameters).fetchall()
+    def load(self) -> None:
+        raise NotImplementedError
 
-    def _store(self, reader: str, source: dict[str, Any], types: list[str]) -> None:
-        self._texts = [k for k, kind in enumerate(types) if not _NUMERIC_TYPE.fullmatch(kind)]
-        cells = (f"#{k + 1}::{'VARCHAR' if k in self._texts else 'DOUBLE'} c{k}" for k in range(len(types)))
-        self._database.execute(f"CREATE TABLE cells AS SELECT {', '.join(cells)} FROM {reader}", source)
+    def parts(self, n_rows: int) -> Iterator[None]:
+        raise NotImplementedError
 
-    def _load_parquet(self, source: dict[str, Any]) -> list[str]:
-        reader = "read_parquet($path, hive_partitioning = false)"
-        columns = self._rows(f"DESCRIBE FROM {reader}", source)
-        self._store(reader, source, [column[1] for column in columns])
-        names = [column[0] for column in columns]
-        for (metadata,) in self._rows("SELECT value FROM parquet_kv_metadata($path) WHERE key = 'pandas'", source):
-            index = json.loads(metadata).get("index_columns", ())
-            self.index = [k for k, name in enumerate(names) if name in index]
-        return names
+    def _cells(self, places: Sequence[int]) -> tuple[str, dict[str, Any]]:
+        """A query for these columns' cells as text, row by row, and its parameters."""
+        raise NotImplementedError
 
-    def _top(self, layout: dict[str, Any]) -> list[tuple]:
-        return self._rows(f"FROM {_READ} LIMIT {_HEADER_ROWS}", layout)
+    def _column(self, query: str, parameters: dict[str, Any]) -> np.ndarray:
+        (column,) = self._database.execute(query, parameters).fetchnumpy().values()
+        return column
 
-    def _load_text(self, source: dict[str, Any], target: str | None) -> list[str]:
-        unsplit = source | {"separator": "\x1f", "quote": "", "columns": {"line": "VARCHAR"}}
-        if not (lines := [line for (line,) in self._top(unsplit) if line]):
-            raise ValueError(f"{self.path} is empty.")
-        tried: list[tuple[_Header, dict[str, Any]]] = []
-        for separator in _SEPARATORS:
-            # A spare column shows up any row that is too long.
-            width = max(line.count(separator) for line in lines) + 2
-            columns = {f"c{k}": "VARCHAR" for k in range(width)}
-            layout: dict[str, Any] = source | {"separator": separator, "quote": '"', "columns": columns}
-            tried.append((_header(self._top(layout) or [()], target), layout))
-        header, layout = max(tried, key=lambda attempt: (attempt[0].names_target, attempt[0].filled))
-        if header.below_data:
-            raise ValueError(f"{self.path} has data above the row that holds {target!r}. A table starts with a header.")
-        if _is_numeric(header.names):
-            self.notes.append(f"The first row of {self.path} is taken as its header, although it holds numbers.")
-        self._header, self._separator = header.row, layout["separator"]
-        self._store(_READ, layout, list(layout["columns"].values()))
-        return header.names
+    def numbers(self, places: Sequence[int], mark: str | None) -> np.ndarray:
+        """These columns as far as a cast reads them, with NaN for gaps and infinity for every other cell."""
+        if not places:
+            return np.empty((self.n_rows, 0))
+        cells, parameters = self._cells(places)
+        query = f"""SELECT coalesce(try_cast({_CASTABLE[mark]} AS DOUBLE),
+            if(list_contains($gaps, lower(trim(cell))), 'nan', 'inf')::DOUBLE) FROM ({cells})"""
+        return self._column(query, parameters | {"gaps": sorted(NUMBER_GAPS)}).reshape(-1, len(places))
 
-    def _find_decimal(self, usual: str | None) -> str | None:
-        """The mark that more cells need. The first rows mostly settle it."""
-        if not self._texts:
-            return None
-        columns = ", ".join(f"c{k}" for k in self._texts)
-        query = f"""SELECT count(*) FILTER (point AND NOT comma), count(*) FILTER (comma AND NOT point),
-                min(cell) FILTER (regexp_full_match(cell, $either) AND (contains(cell, ',') OR $semicolons))
-            FROM (SELECT cell, regexp_full_match(cell, $point) point, regexp_full_match(cell, $comma) comma
-                FROM (SELECT trim(unnest(string_split(line, chr(31)))) cell
-                    FROM (SELECT concat_ws(chr(31), {columns}) line FROM cells LIMIT $rows)
-                    WHERE contains(line, '.') OR contains(line, ','))
-                WHERE contains(cell, '.') OR contains(cell, ','))"""
-        patterns = {"either": _EITHER_MARK, "point": _spelling("."), "comma": _spelling(",")}
-        for rows in (_SAMPLE_CELLS // len(self._texts) + 1, self.n_rows):
-            parameters = patterns | {"rows": rows, "semicolons": self._separator == ";"}
-            points, commas, doubtful = self._rows(query, parameters)[0]
-            if points or commas:
-                break
-        if not (points or commas) and (usual or not doubtful):
-            return usual
-        if doubtful and bool(points) == bool(commas):
-            raise ValueError(
-                f"{self.path} is ambiguous: the mark in {doubtful!r} may be a decimal mark or separate "
-                "thousands. Give the decimal mark with --decimal . or --decimal ,"
-            )
-        return "." if points >= commas else ","
+    def written(self, places: Sequence[int], n_rows: int | None = None) -> np.ndarray:
+        """These columns' cells as they were written, in all rows or the first ones."""
+        if not places:
+            return np.empty((self.n_rows, 0), object)
+        cells, parameters = self._cells(places)
+        limit = "" if n_rows is None else f"LIMIT {n_rows * len(places)}"
+        return self._column(f"{cells} {limit}", parameters).reshape(-1, len(places))
 
-    def _column(self, expression: str) -> np.ndarray:
-        return self._database.execute(f"SELECT {expression} AS cell FROM cells").fetchnumpy()["cell"]
+    def texts(self, places: Sequence[int], n_rows: int | None = None) -> dict[int, Texts]:
+        return {k: Texts.of(cells.tolist()) for k, cells in zip(places, self.written(places, n_rows).T, strict=True)}
 
     @cached_property
-    def _plain_numbers(self) -> list[np.ndarray]:
-        """Every column, as far as a cast reads it. One query is far quicker than one for each column."""
-        cells = [f"c{k}" for k in range(len(self.names))]
-        for k in self._texts:
-            plain = f"replace(replace(c{k}, '.', '?'), ',', '.')" if self._mark == "," else cells[k]
-            cells[k] = f"if(contains(c{k}, '_'), NULL, {plain})"  # A cast would read 1_12 as 112.
-        casts = (f"coalesce(try_cast({cell} AS DOUBLE), 'nan') AS n{k}" for k, cell in enumerate(cells))
-        return list(self._database.execute(f"SELECT {', '.join(casts)} FROM cells").fetchnumpy().values())
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for k, name in enumerate(self.names):
+            places.setdefault(name_key(name), []).append(k)
+        return places
 
-    def numbers(self, k: int) -> np.ndarray:
-        """Column `k`, with 1 and 0 for true and false, and NaN for each other cell that is no number."""
-        plain = self._plain_numbers[k]
-        if k not in self._texts or not np.isnan(plain).any():
-            return plain
-        bare = rf"regexp_replace(replace(c{k}, chr(8722), '-'), '[^-+\deE{self._mark}]', '', 'g')"
-        grouped = f"if(regexp_full_match(trim(c{k}), '{_spelling(self._mark)}'), replace({bare}, ',', '.'), NULL)"
-        truth = f"CASE lower(trim(c{k})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        spelled = self._column(f"coalesce(try_cast({grouped} AS DOUBLE), {truth}, 'nan')")
-        return np.where(np.isnan(plain), spelled, plain)
+    def named(self, name: str) -> int | None:
+        """The column of this name or, failing that, of this name in another letter case."""
+        alike = self._places.get(name_key(name), [])
+        found = [k for k in alike if self.names[k] == name] or alike
+        if len(found) > 1:
+            raise ValueError(f"{self.path} has {len(found)} columns named {name!r}.")
+        return found[0] if found else None
 
-    def texts(self, k: int) -> np.ndarray:
-        """Column `k` as trimmed strings."""
-        text = f"nfc_normalize(trim(c{k}))" if k in self._texts else rf"regexp_replace(c{k}::TEXT, '\.0$', '')"
-        return self._column(f"coalesce({text}, '')")
+    @property
+    def width(self) -> int:
+        """The number of columns, without any that a separator at the end of each row makes."""
+        return max(k for k, name in enumerate(self.names) if name) + 1
 
-    def swallows_rows(self, cell: str) -> bool:
-        """Whether a cell holds what looks like further rows, as after a quote that is never closed."""
-        return any(line.count(self._separator) >= sum(map(bool, self.names)) - 1 for line in cell.splitlines()[1:])
+    def find(self, column: str) -> int:
+        """The column that a user means: by its name, or by its position from 1 or from -1 for the last."""
+        named, width = self.named(column), self.width
+        if not is_position(column, width):
+            if named is None:
+                header = f"Its header reads: {listed(self.names)}" if self.has_header else "It has no header"
+                raise ValueError(
+                    f"{self.path} has no column {column!r}. {header}. A position runs from 1 to {width}, or is -1."
+                )
+            return named
+        counted = int(column) - 1 if int(column) > 0 else width + int(column)
+        if named not in (None, counted):
+            raise ValueError(
+                f"In {self.path}, {column} is the name of one column and the position of another. Count from the end: "
+                f"{named - width} is the column of that name, and {counted - width} the one at that position."
+            )
+        return counted
 
-    def place(self, row: int, k: int) -> str:
-        """Words that lead a reader to a cell."""
-        column = repr(self.names[k]) if self.names[k] else k + 1
-        return f"{self.path}, data row {row + 1}, column {column}"
+    @contextmanager
+    def reading(self, k: int, remedy: str = "") -> Iterator[None]:
+        """Give the error about a cell of column `k` the words that lead a reader to it."""
+        try:
+            yield
+        except CellError as error:
+            column = repr(self.names[k]) if self.names[k] else k + 1
+            place = f"{self.path}, data row {self.first_row + error.row + 1}, column {column}"
+            raise ValueError(f"{place}: {error} {remedy}".strip()) from error
+
+
+def _tidy_blocks(file: TextIO, layout: Layout) -> Iterator[str]:
+    """Blocks of whole lines, in which rows without cells are empty. Each starts with an extra line break."""
+    comment = f"|{layout.comment}.*" if layout.comment else ""
+    blank_row = re.compile(rf'\n(?:(?:[ \t{layout.separator}]|"")++{comment})(?=\n|\Z)')
+    while block := file.read(_BLOCK_CHARACTERS) + file.readline():
+        block = "\n" + block.replace("\x1e", " ").replace("\x1f", " ")
+        if layout.separator == SPACES:
+            block = re.sub("  +", " ", block.replace("\t", " ")).replace("\n ", "\n").replace(" \n", "\n").rstrip(" ")
+        yield blank_row.sub("\n", block)
+
+
+class _TextSheet(Sheet):
+    """DuckDB reads a copy, since its strict mode refuses blank rows and mixed line ends, and checks no checksum."""
+
+    def __init__(self, path: Path, database: Any, copy: Path, known: Collection[str], has_header: bool | None) -> None:
+        super().__init__(path, database)
+        with open_text(path) as file:
+            try:
+                layout = find_layout(file, suffix(path) == ".arff", known, has_header)
+            except UnicodeError:
+                raise
+            except ValueError as error:
+                raise ValueError(f"{path}: {error}") from error
+            self.names, self.has_header, self.declared_categories = layout.names, layout.has_header, layout.nominal
+            self.comma_separated = layout.separator == "," or suffix(path) == ".arff"
+            self.notes += layout.notes
+            file.seek(0)
+            self._write_copy(file, copy, layout)
+        self._source = {
+            "path": glob.escape(str(copy)),
+            "separator": layout.separator,
+            "columns": {f"c{k}": "VARCHAR" for k in range(len(self.names))},
+            "quote": layout.quote,
+            "escape": layout.escape,
+            "longest": max(_LONGEST_ROW, _LONGEST_NUMBER * len(self.names)),
+        }
+
+    def _write_copy(self, file: TextIO, copy: Path, layout: Layout) -> None:
+        """Each row keeps its line number. Totals at the end are left out, unless rows above have such a label too."""
+        summary = re.compile(rf'\n[ "{layout.separator}]*+(?:{_SUMMARY_WORDS}):?"? *[{layout.separator}].*', re.I)
+        with copy.open("w", encoding="utf-8", newline="") as out:
+            for _ in islice(file, layout.lines_above):
+                out.write("\n")
+            last = ""
+            for block in _tidy_blocks(file, layout):
+                out.write(last[1:])
+                last = block
+            out.flush()
+            found = summary.search(last)
+            if found and (found.start() or out.tell() > layout.lines_above) and not summary.sub("", last[found.start() :]).strip():
+                with copy.open(encoding="utf-8", newline="") as above:
+                    if not any(summary.match(f"\n{line}") for line in above):
+                        self.notes.append(f"The summary at the end, {found[0].strip()[:40]!r}, is left out.")
+                        last = last[: found.start() + 1]
+            out.write(last[1:])
+
+    def load(self) -> None:
+        [(self.n_rows,)] = self._database.execute(f"CREATE TABLE lines AS {_READ_ROWS}", self._source).fetchall()
+        self._refuse_paired_quotes()
+
+    def _refuse_paired_quotes(self) -> None:
+        """Two stray quotes in one column are valid CSV: a cell that holds the rows between them."""
+        query = f"SELECT rowid, line FROM lines WHERE contains(line, chr(10)) LIMIT {_JUDGED_LINE_BREAKS}"
+        rows, separator = self._database.execute(query).fetchall(), self._source["separator"]
+        lines = [part for _, line in rows for part in line.replace("\x1f", separator).split("\n") if part]
+        if rows and all(line.count(separator) == len(self.names) - 1 for line in lines):
+            raise ValueError(
+                f"{self.path}, data row {self.first_row + rows[0][0] + 1}: a quote runs on over further rows. Close it."
+            )
+
+    def parts(self, n_rows: int) -> Iterator[None]:
+        stream = self._database.cursor().execute(_READ_ROWS, self._source)
+        while rows := stream.fetchmany(n_rows):
+            self.first_row += self.n_rows
+            self.n_rows = len(rows)
+            self._database.execute(
+                "CREATE OR REPLACE TABLE lines AS SELECT unnest(string_split($text, chr(30))) AS line",
+                {"text": "\x1e".join(line for (line,) in rows)},
+            )
+            self._refuse_paired_quotes()
+            yield
+
+    def _cells(self, places: Sequence[int]) -> tuple[str, dict[str, Any]]:
+        query = "SELECT unnest(list_select(string_split(line, chr(31)), $places)) AS cell FROM lines"
+        return query, {"places": [k + 1 for k in places]}
+
+
+def _top_level(schema: list[tuple[str, int | None]]) -> list[str]:
+    """The columns' names in a Parquet schema, which lists each nested field after its parent."""
+    names, nested = [], 0
+    for name, children in schema[1:]:
+        if nested:
+            nested -= 1
+        else:
+            names.append(name)
+        nested += children or 0
+    return names
+
+
+class _ParquetSheet(Sheet):
+    def __init__(self, path: Path, database: Any) -> None:
+        super().__init__(path, database)
+        self._source = {"path": glob.escape(str(path.resolve()))}
+        # A query would rename the second of two columns whose names differ only in their letter case.
+        self.names = _top_level(self._rows("SELECT name, num_children FROM parquet_schema($path)"))
+        types = [column[1] for column in self._rows(f"DESCRIBE FROM {_READ_PARQUET}")]
+        self.declared_numbers = {k for k in range(len(self.names)) if _NUMERIC_TYPE.fullmatch(types[k])}
+        [(self._all_rows,)] = self._rows(f"SELECT count(*) FROM {_READ_PARQUET}")
+        for (metadata,) in self._rows("SELECT value FROM parquet_kv_metadata($path) WHERE key = 'pandas'"):
+            index = json.loads(metadata).get("index_columns", ())
+            self.declared_index = {k for k, name in enumerate(self.names) if name in index}
+
+    def _rows(self, query: str) -> list[tuple]:
+        return self._database.execute(query, self._source).fetchall()
+
+    def load(self) -> None:
+        self.n_rows = self._all_rows
+
+    def parts(self, n_rows: int) -> Iterator[None]:
+        for first_row in range(0, self._all_rows, n_rows):
+            self.first_row = first_row
+            self.n_rows = min(n_rows, self._all_rows - self.first_row)
+            yield
+
+    def _unnested(self, places: Sequence[int], kind: str, gap: str) -> str:
+        columns = ", ".join(f"#{k + 1}::{kind}" for k in places)
+        rows = f"file_row_number BETWEEN {self.first_row} AND {self.first_row + self.n_rows - 1}"
+        lists = f"SELECT [{columns}] AS cells FROM {_READ_PARQUET} WHERE {rows}"
+        return f"SELECT coalesce(unnest(cells), '{gap}') AS cell FROM ({lists})"
+
+    def _cells(self, places: Sequence[int]) -> tuple[str, dict[str, Any]]:
+        return self._unnested(places, "VARCHAR", ""), self._source
+
+    def numbers(self, places: Sequence[int], mark: str | None) -> np.ndarray:
+        typed = np.array([k in self.declared_numbers for k in places], bool)
+        numbers = np.empty((self.n_rows, len(places)))
+        numbers[:, ~typed] = super().numbers([k for k in places if k not in self.declared_numbers], mark)
+        if typed.any():
+            query = self._unnested([k for k in places if k in self.declared_numbers], "DOUBLE", "nan")
+            numbers[:, typed] = self._column(query, self._source).reshape(self.n_rows, -1)
+        return numbers
+
+
+def _cause(message: str) -> str:
+    """DuckDB's finding, without the advice on options that only it has."""
+    line = re.search(r"CSV Error on Line: (\d+)", message)
+    if line and (counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message)):
+        expected, found = map(int, counts.groups())
+        length = f"more than the {expected}" if found > expected else f"only {found} of the {expected}"
+        return f"line {line[1]} has {length} fields that the other rows have."
+    if line and ("unterminated quote" in message or "Maximum line size" in message):
+        return (
+            f"line {line[1]} has a quote that is never closed, or text after a closing quote. "
+            "Put the whole cell in quotes, and double each quote inside it."
+        )
+    return re.split(r"\n\s*(?:Possible|The search space|LINE \d)", message)[0][:400]
+
+
+@contextmanager
+def open_sheet(path: Path, known: Collection[str], has_header: bool | None) -> Iterator[Sheet]:
+    """A file whose header, if it has one, holds some of the `known` names."""
+    duckdb = require("duckdb", "tables")
+    with (
+        tempfile.TemporaryDirectory(prefix="fastevo-") as folder,
+        duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": folder}) as database,
+    ):
+        database.execute("SET enable_progress_bar = false")
+        try:
+            if path.suffix.lower() == ".parquet":
+                yield _ParquetSheet(path, database)
+            else:
+                yield _TextSheet(path, database, Path(folder, "rows.csv"), known, has_header)
+        except duckdb.Error as error:
+            raise ValueError(f"{path} cannot be read as a table: {_cause(str(error))}") from error

@@ -17,11 +17,13 @@ _MOSTLY_BOUNDED, _MANY_SUPPORT = 0.9, 0.3
 _NEAR_ZERO = 0.5
 _KERNEL_ROWS, _KERNEL_COLUMNS = 100, 20_000
 _MANY_CLASSES = 15
+_LARGE_TARGET = 10  # standard deviation, in units of C
 
 
 def _scales(data: Dataset) -> Iterator[str]:
     # Ranges, not deviations: a rare word or category has a tiny deviation, and is none the worse for it.
     low, high = min_max_axis(data.X, 0) if sp.issparse(data.X) else (data.X.min(axis=0), data.X.max(axis=0))
+    low, high = low.astype(float), high.astype(float)
     varying = np.flatnonzero(high > low)
     if len(varying) < 2:
         return
@@ -46,9 +48,25 @@ def _target(y: np.ndarray) -> Iterator[str]:
         )
 
 
+def _target_scale(estimator: Any, y: np.ndarray) -> Iterator[str]:
+    spread, epsilon = y.std(), getattr(estimator, "epsilon", 0)
+    if spread > _LARGE_TARGET * getattr(estimator, "C", np.inf):
+        problem = f"far more than -C {estimator.C:g} lets the model follow"
+    elif 0 < spread < 2 * epsilon:
+        problem = f"so --epsilon {epsilon:g} hides most of it"
+    else:
+        return
+    yield f"The target's standard deviation is {spread:.3g}, {problem}. Use --standardize, which scales it too."
+
+
 def about_data(estimator: Any, data: Dataset, standardize: bool) -> list[str]:
     """What can be said before a fit."""
-    return [*(() if standardize else _scales(data)), *(_target(data.y) if is_classifier(estimator) else ())]
+    advice = [] if standardize else list(_scales(data))
+    if is_classifier(estimator):
+        advice += _target(data.y)
+    elif is_regressor(estimator) and not standardize:
+        advice += _target_scale(estimator, data.y)
+    return advice
 
 
 def _kernel(model: Any, X: Any) -> Iterator[str]:
@@ -64,8 +82,8 @@ def _kernel(model: Any, X: Any) -> Iterator[str]:
         )
 
 
-def about_fit(model: Any, X: Any) -> list[str]:
-    """What a converged model, fitted to `X`, shows."""
+def about_fit(model: Any, X: Any, given: Any) -> list[str]:
+    """What a converged model, fitted to `X`, shows. `given` has the parameters as the user set them."""
     advice = list(_kernel(model, X)) if model.kernel == "rbf" and X.shape[0] > 1 else []
     support = len(model.support_) / X.shape[0]
     bounded = model.fit_report_.bounded_support / max(len(model.support_), 1)
@@ -79,6 +97,6 @@ def about_fit(model: Any, X: Any) -> list[str]:
     if bounded >= _MOSTLY_BOUNDED and support >= _MANY_SUPPORT and not has_nu:
         advice.append(
             f"Most multipliers are at the bound ({bounded:.0%} of the support vectors): the model underfits, "
-            f"or the target is noisy. See whether a -C above {model.C:g} scores better."
+            f"or the target is noisy. See whether a -C above {given.C:g} scores better."
         )
     return advice

@@ -12,7 +12,7 @@ _MOST_UNKNOWN = 0.1  # share of the test rows
 
 
 def _checked_rows(estimator: Any, X: Any, y: Any, name: str) -> tuple[Any, Any]:
-    X = check_array(X, accept_sparse="csr", dtype=np.float64, input_name=f"X of the {name} rows")
+    X = check_array(X, accept_sparse="csr", dtype="numeric", input_name=f"X of the {name} rows")
     if not (is_classifier(estimator) or is_regressor(estimator)):
         return X, None
     if y is None:

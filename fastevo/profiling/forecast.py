@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastevo.datasets.dataset import Dataset
-from fastevo.profiling.fits import Fit, fit_quietly, score, size_in_bytes
+from fastevo.profiling.fits import Fit, fit_quietly, size_in_bytes, without_probability
+from fastevo.profiling.scores import scores_for
 
 _FIRST_ROWS = 200
 _SCORED_ROWS = 2000
@@ -72,8 +73,7 @@ def predict_support(fits: Sequence[Fit], n_samples: int) -> Estimate:
 
 def solver_bytes(estimator: Any, data: Dataset) -> int:
     """The solver sizes its memory before its first step, so a fit with no time tells it exactly."""
-    plain = {"probability": False} if hasattr(estimator, "probability") else {}
-    return fit_quietly(estimator, data, max_time=1e-9, max_iter=0, **plain).fit_report_.memory_bytes
+    return fit_quietly(without_probability(estimator), data, max_time=1e-9, max_iter=0).fit_report_.memory_bytes
 
 
 def forecast(fits: Sequence[Fit], model: Any, X: Any, working_bytes: int) -> Forecast:
@@ -121,7 +121,7 @@ def grow(estimator: Any, data: Dataset, order: np.ndarray, deadline: float) -> I
         if model.fit_status_ and model.fit_report_.total_seconds >= limit:
             return
         unseen = data.X_test is not None or size + scored.X.shape[0] <= n_rows
-        result = score(model, scored.X, scored.y) if unseen else None
+        result = scores_for(model).add(scored.y, model.predict(scored.X)).score if unseen else None
         fits.append(Fit(size, len(model.support_), model.fit_report_, result))
         yield fits[-1], model
         size = _next_size(fits, n_rows, deadline - time.perf_counter())

@@ -15,7 +15,8 @@ from sklearn.base import is_regressor
 from fastevo.datasets.dataset import Dataset
 from fastevo.profiling.fits import is_sparse
 
-PEERS = {"scikit-learn": "sklearn", "intelex": "sklearnex"}
+# `fastevo.svm.install` replaces the names in `sklearn.svm` itself.
+PEERS = {"scikit-learn": "sklearn.svm._classes", "intelex": "sklearnex.svm"}
 _CACHE_MB = 2000
 _COMPARED_ROWS = 2000
 _AGREEING_SHARE = 0.99
@@ -39,9 +40,9 @@ class Comparison(NamedTuple):
     agrees: bool | None = None
 
 
-def _receive(package: str, name: str, parameters: dict[str, Any], data: Dataset) -> None:
+def _receive(module: str, name: str, parameters: dict[str, Any], data: Dataset) -> None:
     warnings.simplefilter("ignore")
-    model = getattr(import_module(f"{package}.svm"), name)()
+    model = getattr(import_module(module), name)()
     shared = {key: value for key, value in parameters.items() if key in model.get_params()}
     # A peer's first fit loads its libraries.
     type(model)().fit(np.arange(2.0 * _WARM_UP_ROWS).reshape(-1, 2), np.arange(_WARM_UP_ROWS) % 2)
@@ -68,7 +69,7 @@ def _agreement(model: Any, X: Any, theirs: np.ndarray) -> float:
 def installed_peers(model: Any) -> list[str]:
     """The peers that have a solver of their own for this estimator."""
     names = ["scikit-learn"] if type(model).__name__ == "OneClassSVM" else PEERS
-    return [name for name in names if find_spec(PEERS[name])]
+    return [name for name in names if find_spec(PEERS[name].partition(".")[0])]
 
 
 def compare(peer: str, model: Any, data: Dataset, limit: float) -> Comparison:

@@ -1,10 +1,14 @@
 """`Profile`: all that was measured, as text and as JSON."""
 
+import math
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from fastevo.profiling.assessment import Assessment
 from fastevo.profiling.fits import Fit
 from fastevo.profiling.forecast import Estimate, Forecast
 from fastevo.profiling.peers import Comparison
@@ -17,6 +21,24 @@ _WIDTH = 100
 def duration(seconds: float) -> str:
     length, unit = next((length, unit) for least, length, unit in _TIME_UNITS if seconds >= least)
     return f"{seconds / length:.3g} {unit}"
+
+
+def plain(value: Any) -> Any:
+    """`value` in Python's own types, as JSON needs them, with None for a number that is not finite."""
+    match value:
+        case np.generic() | np.ndarray():
+            return plain(value.tolist())
+        case dict():
+            return {key: plain(entry) for key, entry in value.items()}
+        case list() | tuple():
+            return list(map(plain, value))
+        case float() if not math.isfinite(value):
+            return None
+    return value
+
+
+def bullets(items: Iterable[str]) -> list[str]:
+    return [textwrap.fill(f"- {item}", _WIDTH, subsequent_indent="  ", break_on_hyphens=False) for item in items]
 
 
 def _ranged(estimate: Estimate, show: Callable[[float], str]) -> str:
@@ -55,6 +77,8 @@ class Profile:
         Of what is no part of the fit: compilation, scoring and, on the command line, reading.
     score : float or None
         The `metric` on the test rows.
+    scores : Assessment or None
+        The confusion matrix or the errors, on the test rows or else on rows that a fit has not seen.
     learning_curve : list
         Under a budget, each fit's `n_samples`, `seconds`, `n_support` and `score`.
     forecast : Forecast or None
@@ -73,6 +97,7 @@ class Profile:
     converged: bool = False
     interrupted: bool = False
     score: float | None = None
+    scores: Assessment | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     model: Any = None
     fit_report: FitReport | None = None
@@ -84,16 +109,17 @@ class Profile:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain numbers, strings and lists, ready for JSON."""
-        plain = {name: value for name, value in vars(self).items() if name != "model"}
+        fields = {name: value for name, value in vars(self).items() if name != "model"}
         columns = ("n_samples", "seconds", "n_support", "score")
-        plain["learning_curve"] = [{key: getattr(fit, key) for key in columns} for fit in self.learning_curve]
-        plain["comparisons"] = [comparison._asdict() for comparison in self.comparisons]
-        plain["fit_report"] = self.fit_report and self.fit_report.as_dict()
-        plain["forecast"] = self.forecast and {
+        fields["learning_curve"] = [{key: getattr(fit, key) for key in columns} for fit in self.learning_curve]
+        fields["comparisons"] = [comparison._asdict() for comparison in self.comparisons]
+        fields["fit_report"] = self.fit_report and self.fit_report.as_dict()
+        fields["forecast"] = self.forecast and {
             name: value._asdict() if isinstance(value, Estimate) else value
             for name, value in self.forecast._asdict().items()
         }
-        return plain
+        fields["scores"] = self.scores and self.scores.as_dict()
+        return plain(fields)
 
     def _summary(self) -> list[str]:
         fit = self.fit_report and duration(self.fit_report.total_seconds)
@@ -124,11 +150,12 @@ class Profile:
         return [f"Predicted for all {self.forecast.n_samples:,} rows", *_facts(facts)]
 
     def __repr__(self) -> str:
-        sections = [self._summary(), [repr(self.fit_report)] if self.fit_report else []]
+        sections = [
+            self._summary(),
+            self.scores.lines() if self.scores else [],
+            [repr(self.fit_report)] if self.fit_report else [],
+        ]
         sections += [self._curve(), self._prediction(), _facts({c.peer: _verdict(c) for c in self.comparisons})]
         for title, items in (("Notes", self.notes), ("Advice", self.advice)):
-            bullets = [
-                textwrap.fill(f"- {item}", _WIDTH, subsequent_indent="  ", break_on_hyphens=False) for item in items
-            ]
-            sections.append([title, *bullets] if items else [])
+            sections.append([title, *bullets(items)] if items else [])
         return "\n\n".join("\n".join(lines) for lines in sections if lines)

@@ -5,15 +5,18 @@ import time
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import make_pipeline
 from tqdm import tqdm
 
 from fastevo.datasets.dataset import Dataset, stratified_order
 from fastevo.profiling import advice, forecast, peers
+from fastevo.profiling.assessment import ENOUGH_ROWS, assess
 from fastevo.profiling.checks import check_data
-from fastevo.profiling.fits import score, standardizer, warm_up
+from fastevo.profiling.fits import warm_up
 from fastevo.profiling.result import Profile
+from fastevo.profiling.scaling import for_scaled_target, standardized
+from fastevo.profiling.scores import scores_for
 from fastevo.svm.estimators.checks import check_parameters
 from fastevo.svm.estimators.kernel_base import KernelMachine
 
@@ -29,7 +32,7 @@ def profile(
     compare: float | None = None,
     seed: int = 0,
 ) -> Profile:
-    """Fit a copy of an SVM, and report its time, its memory and what to change.
+    """Fit a copy of an SVM, and report its scores, its time, its memory and what to change.
 
     A `KeyboardInterrupt` out of this function has the report so far as its attribute `profile`.
 
@@ -42,13 +45,14 @@ def profile(
     test : (X_test, y_test), optional
         Rows to score.
     standardize : bool, default=False
-        Scale each feature to unit variance first.
+        Scale the features to unit variance, except a table's one-hot ones. In regression, C, epsilon and tol then
+        count in standard deviations of the target, as if that were scaled too.
     budget : float, optional
         Seconds in which to fit growing subsamples, from which the whole fit is then predicted.
     compare : float, optional
         Also time scikit-learn and, if it is installed, intelex, for at most this many seconds each.
     seed : int, default=0
-        Of the subsamples.
+        Of the subsamples and folds.
 
     Examples
     --------
@@ -60,17 +64,15 @@ def profile(
     """
     _check_options(estimator, budget=budget, compare=compare)
     data = check_data(estimator, X if isinstance(X, Dataset) else Dataset(X, y, *(test or ())))
-    metric = "accuracy" if is_classifier(estimator) else "R2" if is_regressor(estimator) else "inliers"
     name = " ".join(repr(clone(estimator).set_params(verbose=False)).split())
-    result = Profile(name, metric, data.X.shape[0], data.X.shape[1], notes=list(data.notes))
+    result = Profile(name, scores_for(estimator).metric, data.X.shape[0], data.X.shape[1])
     try:
         result.advice += advice.about_data(estimator, data, standardize)
         session = _Session(estimator, data, result, standardize)
         order = stratified_order(result.n_samples, data.y if is_classifier(estimator) else None, seed)
-        predicts = bool(budget or compare or data.X_test is not None)
-        result.seconds["compilation"] = warm_up(estimator, session.data, order, predicts)
+        result.seconds["compilation"] = warm_up(estimator, session.data, order)
         model, fitted = session.fit_within(budget, order) if budget else session.fit_all()
-        session.assess(model, fitted)
+        session.assess(model, fitted, order, seed)
         for peer in peers.installed_peers(model) if compare else ():
             with session.status(f"timing {peer}, for at most {compare:g} s"):
                 result.comparisons.append(peers.compare(peer, model, fitted, compare or 0))
@@ -97,11 +99,12 @@ class _Session:
     """Fills in a `Profile` step by step, so that it is whole whenever Ctrl-C comes."""
 
     def __init__(self, estimator: Any, data: Dataset, result: Profile, standardize: bool) -> None:
-        self.estimator, self.data, self.result = estimator, data, result
-        self.scaler = standardizer(data.X).fit(data.X) if standardize else None
-        if self.scaler is not None:
-            X_test = None if data.X_test is None else self.scaler.transform(data.X_test)
-            self.data = data._replace(X=self.scaler.transform(data.X), X_test=X_test)
+        self.estimator, self.data, self.result, self.scaler = estimator, data, result, None
+        self._given = estimator
+        if standardize:
+            self.scaler, self.data = standardized(data, estimator)
+            self.estimator = for_scaled_target(estimator, data.y)
+        result.notes += self.data.notes
 
     def status(self, text: str) -> Any:
         return tqdm(desc=text, bar_format="{desc}", leave=False, disable=not self.estimator.verbose)
@@ -135,10 +138,18 @@ class _Session:
             )
         return model, data.take(np.sort(order[: result.n_fitted])) if result.forecast else data
 
-    def assess(self, model: Any, fitted: Dataset) -> None:
-        if self.result.converged:
-            self.result.advice += advice.about_fit(model, fitted.X)
-        if fitted.X_test is not None:
-            started = time.perf_counter()
-            self.result.score = score(model, fitted.X_test, fitted.y_test)
-            self.result.seconds["scoring"] = time.perf_counter() - started
+    def assess(self, model: Any, fitted: Dataset, order: np.ndarray, seed: int) -> None:
+        result, started = self.result, time.perf_counter()
+        if result.converged:
+            result.advice += advice.about_fit(model, fitted.X, self._given)
+        if result.forecast and fitted.X_test is None:
+            unseen = self.data.take(np.sort(order[result.n_fitted :][-ENOUGH_ROWS:]))
+            fitted = fitted._replace(X_test=unseen.X, y_test=unseen.y)
+        with self.status("scoring"):
+            result.scores = assess(model, fitted, seed)
+        if result.scores is None:
+            result.notes.append("No rows were scored. For that, give --holdout 0.2 or --test FILE.")
+            return
+        if self.data.X_test is not None:
+            result.score = result.scores.scores.score
+        result.seconds["scoring"] = time.perf_counter() - started

@@ -1,7 +1,11 @@
 import _thread
+import errno
+import io
 import json
 import pickle
+import os
 import re
+import sys
 import threading
 
 import numpy as np
@@ -24,7 +28,7 @@ def files(tmp_path, monkeypatch):
 
 
 def test_json_is_all_that_is_printed(capsys, monkeypatch):
-    monkeypatch.setattr(peers, "PEERS", {"scikit-learn": "sklearn"})
+    monkeypatch.setattr(peers, "PEERS", {"scikit-learn": peers.PEERS["scikit-learn"]})
     assert main(["profile", "iris", "--test", "iris", "-C", "10", "--gamma", "0.5", "--compare", "--json"]) == 0
     report, model = json.loads(capsys.readouterr().out), SVC(C=10, gamma=0.5).fit(X, y)
     assert (report["n_samples"], report["n_features"], report["n_support"]) == (150, 4, len(model.support_))
@@ -41,7 +45,10 @@ def test_a_table_gives_a_report_a_picture_and_a_model_of_its_columns(capsys, tmp
     command = "profile iris.csv --target kind --standardize --holdout 0.2 --budget 60 --plot a.svg --save a.pkl"
     assert main(command.split()) == 0
     printed = capsys.readouterr().out
-    assert all(part in printed for part in ("120 rows, 3 features", "test accuracy", "SMO steps", "one-hot"))
+    assert all(
+        part in printed
+        for part in ("120 rows, 3 features", "test accuracy", "Confusion matrix", "SMO steps", "One-hot")
+    )
     assert "Learning curve" in (tmp_path / "a.svg").read_text()
     assert pickle.loads((tmp_path / "a.pkl").read_bytes()).predict([["tall", 2.0]])[0].startswith("kind")
 
@@ -113,3 +120,42 @@ def test_a_mistake_takes_one_line(capsys, options, message):
     printed = capsys.readouterr()
     assert status in (1, 2) and not printed.out
     assert message in printed.err and printed.err.count("\n") == 1
+
+
+def test_json_of_sparse_rows(capsys):
+    dump_svmlight_file(np.eye(150)[:, ::2], y, "sparse")
+    assert main(["profile", "sparse", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["fit_report"]["memory_bytes"] > 0
+
+
+@pytest.mark.parametrize("command", ["profile", "tune -C 1"])
+@pytest.mark.parametrize("option", ["--save", "--save-libsvm", "--plot"])
+def test_a_full_disk_leaves_the_earlier_file_and_the_report(capsys, monkeypatch, tmp_path, command, option):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "earlier.svg").write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    assert main([*command.split(), "iris", option, "earlier.svg"]) == 1
+    printed = capsys.readouterr()
+    assert "No space" in printed.err and "150 rows" in printed.out
+    assert (tmp_path / "earlier.svg").read_text() == "earlier"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["earlier.svg", "iris"]
+
+
+def test_a_subsamples_model_is_not_saved(capsys, tmp_path):
+    rng = np.random.default_rng(0)
+    np.savez("noise.npz", X=rng.normal(size=(300_000, 4)), y=rng.integers(2, size=300_000))
+    (tmp_path / "a.pkl").write_text("earlier")
+    assert main(["profile", "noise.npz", "--budget", "1", "--save", "a.pkl"]) == 1
+    printed = capsys.readouterr()
+    assert "Predicted for all" in printed.out and "a.pkl was not written" in printed.err
+    assert (tmp_path / "a.pkl").read_text() == "earlier"
+
+
+def test_a_name_beyond_the_outputs_encoding(monkeypatch, tmp_path):
+    pytest.importorskip("duckdb")
+    (tmp_path / "a.csv").write_text("色,kind\nred,x\nblue,y\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(["profile", "a.csv", "--target", "kind"]) == 0
+    assert rb"'\u8272' (2)" in output.buffer.getvalue()

@@ -135,3 +135,17 @@ def test_one_parameter_is_a_curve(parameters, name):
     axes = plot_search(search).axes[0]
     assert axes.get_xlabel() == name
     np.testing.assert_array_equal(axes.lines[0].get_ydata(), search.cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize("grid", ["--Cs 0.1 10", "--Cs 0.1 10 --gammas 2 --epsilons 0.01 0.3", "--candidates 6"])
+def test_a_standardized_search_does_not_depend_on_the_targets_unit(capsys, tmp_path, grid):
+    rows, target = make_friedman1(100, 5, random_state=0)
+    reports = []
+    for unit in (1, 1024):
+        np.savez("hills.npz", X=rows, y=unit * target)
+        options = "--estimator SVR --standardize --scoring neg_mean_absolute_error --save model.pkl"
+        reports.append(tune(capsys, f"hills.npz {options} {grid}"))
+        assert pickle.loads((tmp_path / "model.pkl").read_bytes()).score(rows, unit * target) > 0.5
+    assert reports[1]["best_params"] == pytest.approx(reports[0]["best_params"], rel=1e-3)  # A search keeps four digits.
+    assert reports[1]["best_score"] == pytest.approx(1024 * reports[0]["best_score"], rel=1e-2)
+    assert grid.startswith("--candidates") or reports[1]["best_params"]["C"] == 10

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastevo.datasets import Dataset, hold_out
+from fastevo.datasets import Dataset, Holdout
 from fastevo.datasets.dataset import stratified_order
 
 
@@ -18,8 +18,8 @@ def test_every_prefix_keeps_the_classes_shares(seed):
 
 def test_a_holdout_splits_the_rows_and_leaves_every_class_to_fit():
     y = np.array([0] * 19 + [1])
-    data = hold_out(Dataset(np.arange(20.0)[:, None], y), 0.5)
+    data = Dataset(np.arange(20.0)[:, None], y).split(*Holdout(0.5).split(20, y))
     assert sorted([*data.X[:, 0], *data.X_test[:, 0]]) == list(range(20))
     assert (len(data.y_test), data.y.sum()) == (10, 1)
     with pytest.raises(ValueError, match="none to score"):
-        hold_out(data, 0.01)
+        Holdout(0.01).split(10, data.y)

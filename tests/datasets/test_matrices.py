@@ -27,6 +27,7 @@ def write(tmp_path):
         ("a.gz", gzip.compress(TEXT, mtime=0)),
         ("a.BZ2", bz2.compress(TEXT)),
         ("windows.txt", b"\xef\xbb\xbf" + TEXT.replace(b"\n", b" \r\n\r\n")),
+        ("unsorted", b"+1 3:2 1:0.5 # a remark\n-1 2:-1\n"),
         ("from_zero", b"# a comment\n1 0:0.5 2:2\n-1 1:-1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -56,7 +57,8 @@ def test_npz_dense_and_sparse(write):
     ("name", "content", "message"),
     [
         ("a", TEXT + b"\n1 2:x\n", "line 4 .*'1 2:x'"),
-        ("a", TEXT + b"1 3:1 2:1\n", "line 3 .*sorted"),
+        ("a", TEXT + b"1 3:1 2:1 3:2\n", "line 3 .*unique"),
+        ("a", TEXT * 9000 + b"1 x\n", "line 18001 "),
         ("a", b"mass,kind\n", "line 1 .*--target"),
         ("a", TEXT + b"1 2:nan\n", "row 3 has a missing"),
         ("a", b"", "no data"),
@@ -90,3 +92,21 @@ def test_a_wrong_archive_is_refused(write, arrays, message):
 def test_column_options_are_only_for_tables(write):
     with pytest.raises(ValueError, match="no named columns"):
         load(write("a.npz", X=X), columns=Columns("kind"))
+
+
+@pytest.mark.parametrize("labels", ["cat\r\nbig dog\r\n", 'label\n"cat"\nbig dog', ["cat", "big dog"]])
+@pytest.mark.parametrize("kind", ["f4", "i1"])
+def test_npy_rows_are_mapped_as_they_are(tmp_path, labels, kind):
+    np.save(tmp_path / "rows.npy", X.astype(kind))
+    path = tmp_path / ("labels.txt" if isinstance(labels, str) else "labels.npy")
+    path.write_bytes(labels.encode()) if isinstance(labels, str) else np.save(path, labels)
+    data = load(tmp_path / "rows.npy", tmp_path / "rows.npy", Columns(str(path), test_labels=str(path)))
+    assert isinstance(data.X, np.memmap) and data.X.dtype == kind
+    assert data.y.tolist() == data.y_test.tolist() == ["cat", "big dog"]
+
+
+@pytest.mark.parametrize(("labels", "message"), [(b"1\n", "1 lines"), (b"1\n2\n1\n", "3 lines"), (b"NA\n2", "line 1")])
+def test_labels_must_match_the_rows(write, tmp_path, labels, message):
+    np.save(tmp_path / "rows.npy", X)
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path / "rows.npy", columns=Columns(str(write("labels", labels))))

@@ -1,206 +1,168 @@
-import gzip
-import io
-import json
-import zipfile
+"""What becomes of a table's columns."""
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 
-from fastevo.datasets import Columns, load
+from fastevo.datasets import Columns, Holdout, load
 
-duckdb = pytest.importorskip("duckdb")
-
-CLEAN = "mass,count,skin,kind\n1.5,1200,red,apple\n-0.25,3,green,lime\n1234.5,7,red,plum\n"
-EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
-X = [[1.5, 1200, 0, 1], [-0.25, 3, 1, 0], [1234.5, 7, 0, 1]]
+RNG = np.random.default_rng(0)
+MASS = RNG.normal(size=900).round(4)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(text, test=None, name="table.csv", target="kind", **columns):
-        paths = [tmp_path / name, tmp_path / "test.csv"][: 1 + bool(test)]
-        for path, content in zip(paths, (text, test), strict=False):
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load(*paths, columns=Columns(target, **columns))
-
-    return read
+def table(**columns):
+    columns.setdefault("kind", ["a", "b"] * len(next(iter(columns.values()))))
+    return "\n".join(";".join(map(str, row)) for row in [columns, *zip(*columns.values(), strict=False)])
 
 
-SAVED = {
-    "clean": CLEAN,
-    "tabs": CLEAN.replace(",", "\t"),
-    "decimal commas": EUROPEAN,
-    "commas in names": EUROPEAN.replace("mass;count", "mass, g;count, all"),
-    "thousands points": EUROPEAN.replace("1234", "1.234").replace("1200", "1.200"),
-    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').replace("1200", '"1,200"'),
-    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
-    "blank rows": CLEAN.replace("\n", "\n\n , \n,,,\n"),
-    "title": "Fruit by mass, kind\n\n" + CLEAN,
-    "title over semicolons": "Fruit, 2024\n" + EUROPEAN,
-    "title that names the target": "Fruit,kind\n" + CLEAN,
-    "export notes": "# exported today\n# by: a; b\n" + CLEAN,
-    "spaces and capitals": CLEAN.replace(",", " , ").replace("kind", "Kind"),
-    "trailing separator": CLEAN.replace("\n", ",\n"),
-    "index column": "," + CLEAN.replace("\n", "\n7,", 3),
-}
+@pytest.mark.parametrize("gap", ["", " ", "NA", "?", "n/a", "NaN", "null", "#N/A", "\\N"])
+def test_gaps(read, gap):
+    data = read(table(mass=[1, gap, gap, gap, 2, 9, 100], skin=["red", gap, *["red"] * 5], kind=[*"ababab", gap]))
+    assert data.features == ("mass", "skin=(missing)", "skin=red")
+    assert data.X.tolist() == [[1, 0, 1], [2, 1, 0], [2, 0, 1], [2, 0, 1], [2, 0, 1], [9, 0, 1]]
+    assert [note.rpartition(": ")[2] for note in data.notes[1:]] == ["'skin' (1).", "'mass' (3).", "1."]
 
 
-@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
-def test_a_table_reads_the_same_however_it_was_saved(read, text):
-    data = read(text)
-    assert (data.X.tolist(), data.y.tolist()) == (X, ["apple", "lime", "plum"])
-    assert "'skin' is one-hot encoded as 2 features" in data.notes[0]
-
-
-FAULTS = {
-    "empty cell": (CLEAN.replace("-0.25", ""), "row 2, column 'mass': missing value"),
-    "NaN": (CLEAN.replace("-0.25", "NaN"), "row 2, column 'mass': missing value 'NaN'"),
-    "missing text": (CLEAN.replace("green", "N/A"), "row 2, column 'skin': missing value"),
-    "word among numbers": (CLEAN.replace(",3,", ",three,"), "row 2, column 'count': 'three' is not"),
-    "short row": (CLEAN.replace(",lime", ""), "row 2, column 'kind': missing value"),
-    "long row": (CLEAN.replace("lime", "lime,x"), "row 2, column 5: the row has more fields"),
-    "long last row": (CLEAN.replace("plum", "plum,x"), "row 3, column 5: the row has more fields"),
-    "late long row": (CLEAN + "1,2,red,plum\n" * 30_000 + "1,2,3,red,plum,x\n", "row 30004, column 5"),
-    "open quote": (CLEAN.replace("lime", '"lime'), "row 2, column 'kind': the quote"),
-    "currency": ("price,kind\n$5,a\n$6.50,b\n", "row 1, column 'price': '.5' looks like a number"),
-    "units": ("mass,kind\n5 kg,a\n6 kg,b\n", "looks like a number"),
-    "dates": ("day,kind\n2024-01-05,a\n2024-01-06,b\n", "looks like a number or a date"),
-    "long units": ("area,kind\n55.3 m2,a\n12 hectares,b\n", "looks like a number"),
-    "named currency": ("price,kind\nRs. 500,a\nkr 20,b\n", "looks like a number"),
-    "times": ("at,kind\n2024-01-31T10:00:00,a\n31-Jan-2024,b\n", "looks like a number or a date"),
-    "named months": ('at,kind\n"January 5, 2024",a\nMarch 2024,b\n', "looks like a number or a date"),
-    "underscore": ("mass,kind\n1_2,a\n3,b\n", "'1_2' is not a finite number"),
-    "misspelling": (CLEAN.replace("green", "Red"), "row 2, column 'skin': 'Red' may be a misspelling"),
-    "either mark": ("mass;kind\n1,234;a\n2,500;b\n", "ambiguous.*'1,234'.*--decimal"),
-    "identifiers": ("id,kind\n" + "".join(f"user{k},a\n" for k in range(1001)), "1,001 different texts"),
-    "no such target": (CLEAN.replace("kind", "sort"), "no column 'kind'.*'mass', 'count'"),
-    "two targets": (CLEAN.replace("skin", "kind"), "2 columns named 'kind'"),
-    "no header": ("1,2,sort\n3,4,kind\n5,6,sort\n", "data above the row"),
-    "header only": ("mass,kind\n", "no rows"),
-    "empty": ("", "empty"),
-}
-
-
-@pytest.mark.parametrize(("text", "message"), FAULTS.values(), ids=FAULTS)
-def test_a_fault_is_named_with_its_place(read, text, message):
-    with pytest.raises(ValueError, match=message):
-        read(text)
-
-
-def workbook():
-    with zipfile.ZipFile(stored := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(zipfile.ZipInfo("xl/worksheets/sheet1.xml"), CLEAN * 9, zipfile.ZIP_DEFLATED)
-    return stored.getvalue()
-
-
-NOT_UTF_8 = {
-    "cp1252.csv": CLEAN.replace("red", "röd").encode("cp1252"),
-    "header.csv": CLEAN.replace("mass", "Größe").encode("cp1252"),
-    "late.csv": (CLEAN + "1,2,red,plum\n" * 30_000 + "1,2,röd,plum\n").encode("cp1252"),
-    "utf-16.txt": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-    "book.xlsx": workbook(),
-}
-
-
-@pytest.mark.parametrize("name", NOT_UTF_8)
-def test_what_is_not_utf_8_gets_one_clean_line(read, tmp_path, name):
-    with pytest.raises(ValueError, match="UTF-8") as caught:
-        read(NOT_UTF_8[name], name=name)
-    assert str(caught.value) == f"{tmp_path / name} is not text in UTF-8. Save it as CSV UTF-8."
-
-
-def test_options_settle_what_the_file_does_not(read):
-    text = "mass;zip;id;kind\n1,234;10;x1;0\n2,500;2b;x2;1\n"
-    options = {"categorical": ["zip"], "ignore": ["id"]}
-    assert read(text, decimal=",", **options).X.tolist() == [[1.234, 1, 0], [2.5, 0, 1]]
-    assert read(text, decimal=".", **options).X[:, 0].tolist() == [1234, 2500]
-
-
-def test_a_target_is_needed_unless_waived(read):
-    with pytest.raises(ValueError, match=r"'mass', 'count', 'skin', 'kind' with --target"):
-        read(EUROPEAN, target=None)
-    data = read("Fruit, 2024\n" + EUROPEAN, target=None, ignore=["kind"], unlabelled=True)
-    assert (data.X.tolist(), data.y) == (X, None)
+def test_fills_and_categories_come_from_the_rows_to_fit(read):
+    mass = np.where(RNG.random(40) < 0.5, np.nan, MASS[:40])
+    for seed in range(3):
+        holdout = Holdout(0.5, stratify=False, seed=seed)
+        fitted, held = holdout.split(40, None)
+        data = read(table(mass=mass, skin=np.where(np.arange(40) == held[0], "blue", "red")), holdout=holdout)
+        assert data.features == ("mass", "skin=red")
+        np.testing.assert_allclose(data.X_test[:, 0], np.nan_to_num(mass[held], nan=np.nanmedian(mass[fitted])))
 
 
 def test_a_test_table_is_matched_by_name_and_category(read):
-    data = read(CLEAN, test="kind;skin;count;mass\nlime;red;2;0,5\nplum;blue;4;1\n")
-    assert data.X_test.tolist() == [[0.5, 2, 0, 1], [1, 4, 0, 0]]
-    assert data.y_test.tolist() == ["lime", "plum"]
-    assert "'blue'" in data.notes[-1]
+    train = table(mass=[1.5, 2, 7], skin=["red", "green", "red"], kind=["apple", "lime", "plum"])
+    data = read(train, "kind;skin;mass\nLime.;red;0,5\nplum;blue;\n;red;3\n")
+    assert (data.X_test.tolist(), data.y_test.tolist()) == ([[0.5, 0, 1], [2, 0, 0]], ["lime", "plum"])
+    assert "'blue'" in " ".join(data.notes)
 
 
-@pytest.mark.parametrize("n_categories", [3, 300])
-def test_the_encoder_makes_the_same_features(read, n_categories):
-    rows = [[f"town{k % n_categories}", k / 4] for k in range(400)]
-    data = read("town,size,kind\n" + "".join(f"{town},{size},a\n" for town, size in rows))
-    assert sp.issparse(data.X) == (n_categories == 300)
-    assert abs(data.encoder.transform(np.array(rows, dtype=object)) - data.X).max() == 0
+LEFT_OUT = {
+    "PassengerId": range(1, 901),
+    "instant": RNG.permutation(900),
+    "customerID": [f"{RNG.integers(9999):04}-{RNG.choice(['AB', 'CD'])}{k}" for k in range(900)],
+    "Sample code number": RNG.integers(10**6, 10**6 + 9000, 900),
+    "name": [f"Person {k % 800}, Mr." for k in range(900)],
+    "ticket": [f"{RNG.choice(['', '', '', 'PC ', 'A/5 ', 'STON/O2. '])}{RNG.integers(10**5)}" for _ in range(900)],
+    "cabin": [f"C{k}" if k % 4 == 0 else "" for k in range(900)],
+}
 
 
-def test_the_encoder_takes_a_data_frame_with_its_own_types(read, tmp_path):
-    data = read("zip,paid,kind\n10115,true,a\n80331,FALSE,b\n", categorical=["zip"])
-    frame = pytest.importorskip("pandas").read_csv(tmp_path / "table.csv")[["zip", "paid"]]
-    assert data.encoder.transform(frame).tolist() == data.X.tolist() == [[1, 1, 0], [0, 0, 1]]
+@pytest.mark.parametrize("name", LEFT_OUT)
+def test_ids_and_names_are_left_out_unless_kept(read, name):
+    text = table(**{name: LEFT_OUT[name]}, mass=MASS)
+    data = read(text)
+    assert data.features == ("mass",) and f"{name!r}. --keep" in data.notes[0]
+    assert len(read(text, keep=[name]).features) > 1
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("cells", [(" x", " w"), ("01", "02"), ("1.00", "2.50"), ("None", "some"), ("TRUE", "false")])
-def test_the_encoder_finds_categories_as_pandas_reads_them(read, tmp_path, cells):
-    data = read("mass, job,kind\n1,{},a\n2,{},b\n".format(*cells), categorical=["job"])
-    frame = pytest.importorskip("pandas").read_csv(tmp_path / "table.csv")
-    assert data.encoder.transform(frame).tolist() == data.X.tolist()
+@pytest.mark.parametrize("column", [range(1950, 2850), RNG.integers(10**4, 10**6, 900), RNG.integers(0, 900, 900)])
+def test_whole_numbers_that_measure_something_stay(read, column):
+    assert read(table(amount=column, mass=MASS)).features == ("amount", "mass")
 
 
-def test_the_encoder_names_what_it_cannot_place(read):
-    encoder = read("zip,kind\n01,a\n1,b\n", categorical=["zip"]).encoder
-    assert encoder.transform([["1"], ["01"]]).tolist() == [[0, 1], [1, 0]]
-    with pytest.warns(UserWarning, match="unknown categories.*'7'"):
-        assert encoder.transform([[7]]).tolist() == [[0, 0]]
-    with pytest.raises(ValueError, match="several categories"):
-        encoder.transform([[1]])
+def test_rare_categories_share_a_feature(read):
+    towns = ["Oslo"] * 300 + [f"place {chr(97 + k % 25)}{k % 200}" for k in range(600)]
+    data = read(table(town=towns), table(town=["Bergen", "Oslo"]))
+    assert data.features == ("town=Oslo", "town=(rare)") and "'town' (200)" in data.notes[1]
+    assert (data.X.sum(axis=0).tolist(), data.X_test.tolist()) == ([300, 600], [[0, 1], [1, 0]])
 
 
-@pytest.mark.parametrize("separator", [";", "\t"])
-def test_a_test_table_that_fits_either_mark_takes_the_training_tables(read, separator):
-    train, test = "a;b;kind\n1,5;1.200;0\n2,5;3.100;1\n", "a;b;kind\n1;1.200;0\n"
-    data = read(train.replace(";", separator), test.replace(";", separator))
-    assert data.X[0, 1] == data.X_test[0, 1] == 1200 and "comma is read as the decimal mark" in data.notes[0]
+@pytest.mark.parametrize(
+    "codes", [("1Story", "1.5Fin", "SLvl"), ("0", "1", "2", "3+"), ("10-19", "20-29"), ("1st", "2nd")]
+)
+def test_a_few_repeated_codes_are_categories(read, codes):
+    assert read(table(style=codes * 5)).features == tuple(f"style={code}" for code in sorted(codes))
 
 
-def test_labels_with_underscores_stay_apart(read):
-    assert read("mass,kind\n1,1_12\n2,11_2\n").y.tolist() == ["1_12", "11_2"]
+@pytest.mark.parametrize("form", ["${:,}", "{} kg", "{}%", "Rs. {}", "{} €"])
+def test_one_unit_is_dropped(read, form):
+    cells = [form.format(value) for value in (1200.5, 3.25)]
+    data = read(table(price=cells), table(price=[*cells, 7]))
+    assert data.X_test.tolist() == [*data.X.tolist(), [7]] == [[1200.5], [3.25], [7]]
 
 
-@pytest.mark.parametrize("index", ["__index_level_0__", "id"])
-def test_the_index_that_pandas_writes_to_parquet_is_no_feature(tmp_path, index):
-    rows = f"SELECT * FROM (VALUES (1.5, 'a', 7), (2.5, 'b', 3)) cells(mass, kind, {index})"
-    metadata = json.dumps({"index_columns": [index]})
-    duckdb.sql(f"COPY ({rows}) TO '{tmp_path / 'a.parquet'}' (KV_METADATA {{pandas: '{metadata}'}})")
-    data = load(tmp_path / "a.parquet", columns=Columns("kind"))
-    assert data.X.tolist() == [[1.5], [2.5]] and index in data.notes[0]
+@pytest.mark.parametrize(
+    "days",
+    [
+        ("1971-01-01", "2000-07-14"),
+        ("1971/1/1 00:00", "2000-07-14T02:00:00+02:00"),
+        ("01.01.1971", "14.07.2000"),
+        ("1/1/71 12:00 AM", "7/14/00"),
+        ("1 Jan 1971", "July 14, 2000"),
+    ],
+)
+def test_dates_are_years(read, days):
+    np.testing.assert_allclose(read(table(day=days)).X[:, 0], np.array([365, 11152]) / 365.2425)
 
 
-def test_names_stay_text(read, tmp_path):
-    target = "k\"'); DROP TABLE cells; --"
-    (tmp_path / "it's a1.csv").write_text("other,columns\n1,2\n")
-    text = CLEAN.replace("kind", '"' + target.replace('"', '""') + '"')
-    assert read(text, name="it's a[1].csv", target=target).X.tolist() == X
+def test_a_test_table_takes_the_training_tables_order_of_day_and_month(read):
+    data = read(table(day=["13/02/2024", "01/02/2024"]), table(day=["01/02/2024"]))
+    assert data.X_test[0, 0] == data.X[1, 0] < data.X[0, 0]
 
 
-def test_parquet_and_compressed_tables(read, tmp_path):
-    assert read(gzip.compress(CLEAN.encode()), name="table.csv.gz").X.tolist() == X
-    duckdb.read_csv(str(tmp_path / "table.csv.gz")).write_parquet(str(tmp_path / "table.parquet"))
-    data = load(tmp_path / "table.parquet", columns=Columns("kind"))
-    assert (data.X.tolist(), data.features) == (X, ("mass", "count", "skin=green", "skin=red"))
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([1200, "three", 7], "row 2, column 'x': 'three' is not"),
+        (["1_2", 3], "'1_2' is not a finite number"),
+        ([1, "inf", 3], "'inf' is not a finite number"),
+        ([*MASS[:99], "#DIV/0!"], "row 100"),
+        ([f"({-value})" if value < 0 else value for value in MASS], "is not a finite number"),
+        (["55.3 m2", "12 hectares"], "'12 hectares' is not"),
+        (["$5", "$6", "€7"], "'€7' is not"),
+        (["5k", "6k", "700"], "'5k' is not"),
+        (["01/02/2024", "03/04/2024"], "day or its month first"),
+        (["2024-01-31", "2024-02-30", "2024-03-01"], "row 2.*'2024-02-30' is not a date"),
+        (["AA", "Aa", "AA"], "'Aa' may be a misspelling of 'AA'"),
+        (["", "NA"], "no column to learn from. Left out as empty: 'x'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_cell_that_does_not_fit_is_named(read, cells, message):
+    with pytest.raises(ValueError, match=message):
+        read(table(x=cells))
 
 
-@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ","), ("\t", ",")])
-def test_random_numbers_come_back_exactly(read, separator, mark):
-    rng = np.random.default_rng(0)
-    values = rng.normal(size=(50, 4)) * 10.0 ** rng.integers(-20, 20, (50, 4))
-    lines = [["a", "b", "c", "kind"], *([repr(v).replace(".", mark) for v in row] for row in values.tolist())]
-    data = read("\n".join(map(separator.join, lines)))
-    np.testing.assert_array_equal(np.column_stack([data.X, data.y]), values)
+def test_spellings_of_a_word_are_merged_unless_kept(read):
+    text = table(skin=["red", "Red", "red.", "red", "green"], kind=[">50K", ">50K.", ">50K", "low", "low"])
+    data = read(text)
+    assert (data.features, set(data.y)) == (("skin=green", "skin=red"), {">50K", "low"})
+    assert read(text, keep=["skin"]).X.shape[1] == 4
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["1_12", "11_2"],
+        [10**18 + 1, 10**18 + 2],
+        [str(10**19 + 1), str(10**19 + 2)],
+        ["+", "-"],
+        ["none", "hard"],
+        [True, False],
+    ],
+    ids=str,
+)
+def test_labels_stay_as_they_are(read, labels):
+    text = table(mass=[1.5, 2.5], kind=labels)
+    data = read(text, text)
+    assert repr(data.y.tolist()) == repr(data.y_test.tolist()) == repr(labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "shape"),
+    [
+        ("penguins.csv", "species", (344, 11)),
+        ("AmesHousing.txt", "SalePrice", (2930, 277)),
+        ("sonar.csv", "-1", (208, 60)),
+        ("breast-cancer-wisconsin.data", "11", (699, 9)),
+        ("wisconsin_breast_cancer.csv", "diagnosis", (569, 30)),
+        ("auto-mpg.data", "1", (398, 7)),
+        ("ozone.txt", "maxO3", (112, 15)),
+        ("diabetes.arff", "class", (768, 8)),
+    ],
+)
+def test_public_tables(real_data, name, target, shape):
+    assert load(real_data / "tables" / name, columns=Columns(target)).X.shape == shape
