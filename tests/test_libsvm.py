@@ -42,7 +42,9 @@ def assert_same_answers(ours, theirs, rows):
         """The C function itself: for a NuSVC of several classes, svm_predict overruns its buffer."""
         buffers = np.zeros((len(rows), width))
         nodes = (official.gen_svm_nodearray(row)[0] for row in rows)
-        return [function(theirs, row, np.ctypeslib.as_ctypes(out)) for row, out in zip(nodes, buffers, strict=True)], buffers
+        return [
+            function(theirs, row, np.ctypeslib.as_ctypes(out)) for row, out in zip(nodes, buffers, strict=True)
+        ], buffers
 
     labels, values = predict(official.libsvm.svm_predict_values, math.comb(theirs.get_nr_class(), 2))
     np.testing.assert_allclose(ours.predict(rows), labels, atol=1e-9)
@@ -61,7 +63,7 @@ def assert_same_answers(ours, theirs, rows):
 @pytest.mark.parametrize(("name", "number", "target"), CASES)
 def test_libsvm_reads_our_models(name, number, target, kernel):
     model = getattr(svm, name)(kernel=kernel, gamma=0.05, coef0=0.5, degree=2)
-    model.set_params(**{key: value for key, value in {"probability": True, "nu": 0.4}.items() if hasattr(model, key)})
+    model.set_params(**{key: value for key, value in {"probability": True, "nu": 0.7}.items() if hasattr(model, key)})
     libsvm.save_model(model.fit(X[:160], TARGETS[target][:160]), "model")
     theirs = official.svm_load_model("model")
     assert theirs.get_svm_type() == number
@@ -71,7 +73,7 @@ def test_libsvm_reads_our_models(name, number, target, kernel):
 @pytest.mark.parametrize("kernel", range(4))
 @pytest.mark.parametrize(("name", "number", "target"), CASES)
 def test_we_read_libsvms_models(name, number, target, kernel):
-    options = f"-q -s {number} -t {kernel} -g 0.05 -r 0.5 -d 2 -n 0.4 -b 1"
+    options = f"-q -s {number} -t {kernel} -g 0.05 -r 0.5 -d 2 -n 0.7 -b 1"
     official.svm_save_model("model", official.svm_train(TARGETS[target][:160], sp.csr_matrix(X[:160]), options))
     model = libsvm.load_model("model")
     assert (type(model).__name__, model.kernel) == (name, KERNELS[kernel])
