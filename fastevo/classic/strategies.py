@@ -1,6 +1,7 @@
 """The original evolution-strategy functions: `cma_es` on the engine, and its simple baseline."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -14,6 +15,7 @@ from fastevo.es.core.optimiser import Optimiser
 from fastevo.es.core.search import RunSettings, Search
 from fastevo.es.engine.parameters import Rates, log_weights
 from fastevo.es.engine.random import seed_from
+from fastevo.es.parts.convergence.check import ConvergenceCheck
 from fastevo.es.problem.reading import make_space
 from fastevo.es.running.evaluators import Objective
 from fastevo.es.running.loop import Controls, drive
@@ -42,7 +44,9 @@ def cma_es(
     *,
     rng: Any = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Minimise `fitness` with one run of CMA-ES.
+    """Minimise `fitness` with CMA-ES.
+
+    It warns if it ends before `max_generation`, neither at `stopfitness` nor at a confirmed minimum.
 
     Parameters
     ----------
@@ -112,8 +116,13 @@ def cma_es(
     search.progress.target_floor, search.progress.target = _stopping_range(stopfitness)
     watcher = partial(_report, on_generation_finish, max_generation) if on_generation_finish else None
     if max_generation:
-        drive(Optimiser(search), Objective(fitness), Controls(each_generation=watcher))
-    return search.run.mean.copy(), np.asarray(search.run.shape_matrix())
+        optimiser = Optimiser(search, [ConvergenceCheck()])
+        drive(optimiser, Objective(fitness), Controls(each_generation=watcher))
+        result = optimiser.result()
+        if not result.success and "maxiter" not in result.stop:
+            warnings.warn(f"cma_es ended at generation {result.nit}. {result.message}", RuntimeWarning, stacklevel=2)
+    run = search.leading_run()
+    return run.mean.copy(), np.asarray(run.shape_matrix())
 
 
 def simple_gussian_es(
@@ -242,7 +251,7 @@ def _report(callback: Callable[..., Any], max_generation: int, search: Search) -
     run = search.run
     best, means, scales = float(run.keys.min()), run.mean.copy(), run.shape_matrix()
     callback(
-        generation=run.generation,
+        generation=search.progress.generations,
         max_generation=max_generation,
         best_fitness=best,
         means=means,

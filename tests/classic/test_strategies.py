@@ -1,5 +1,6 @@
 import inspect
 import pickle
+import warnings
 
 import numba
 import numpy as np
@@ -158,3 +159,19 @@ def test_fractional_sizes_are_rounded_down(strategy):
 def test_one_scale_serves_every_variable():
     one, each = (simple_gussian_es(2, sphere, init_scales=scales, rng=0)[0] for scales in (2, [2, 2]))
     np.testing.assert_array_equal(one, each)
+
+
+@pytest.mark.parametrize("rates", [{"alpha_c1": 0.9}, {"alpha_clambda": 1.0}, {"d_sigma": 0.02}, {"elite_size": 1}])
+@pytest.mark.parametrize("seed", range(3))
+def test_extreme_rates_converge_or_warn(rates, seed):
+    generations = []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        means, _ = cma_es(
+            10,
+            lambda x: 1 + x @ x,
+            on_generation_finish=lambda generation, **_: generations.append(generation),
+            rng=seed,
+            **rates,
+        )
+    assert generations == list(range(1, len(generations) + 1)) and len(generations) <= 1000
+    assert caught or means @ means < 1e-9 or len(generations) == 1000

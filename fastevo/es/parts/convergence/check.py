@@ -107,14 +107,14 @@ class ConvergenceCheck(Part):
             run.tolxrel *= _TIGHTENING
             run.stop = 0
             return True
-        if self.steps is None:
-            return None
         steps, self.steps = self.steps, None
+        if steps is None or run.generation >= run.maxiter:
+            return None
         self.on_trial = best
         self.second_runs += 1
         seed = int(np.random.default_rng([search.settings.seed, search.progress.evaluations]).integers(2**63))
         search.start_run(search.progress.best_point, search.first_popsize, steps / search.space.initial_stds, seed)
-        search.run.maxiter = max(run.maxiter - run.generation, 1)
+        search.run.maxiter = run.maxiter - run.generation
         search.run.tolxrel = max(search.run.tolxrel, _SECOND_TOLXREL)
         return True
 

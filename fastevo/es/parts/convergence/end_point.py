@@ -14,9 +14,8 @@ _DEFAULT_TOLERANCES = Tolerances()
 _MEASURABLE = 1e-13  # the least change of a value, as a share of it, that is clear of rounding
 _MOST_NUMBERS = 2**20  # in the points of one probe
 _BOTH_WAYS = np.array([1.0, -1.0])
-_NEAR_AND_FAR = np.array(
-    [[1.0], [-1.0], [4.0], [-4.0]]
-)  # far off, a parabola rises 16 times as much, and a kink 4 times
+# At the far steps, a parabola rises 16 times as much as at the near ones, and a kink 4 times.
+_NEAR_AND_FAR = np.array([[1.0], [-1.0], [4.0], [-4.0]])
 _PARABOLIC_RATIO = 12
 
 # Tuned on convex problems with kinks, offsets and units from 1e-12 to 1e12, and on Rosenbrock's within huge bounds.
