@@ -15,9 +15,9 @@ from fastevo.cli import main
 official = pytest.importorskip("libsvm.svmutil")
 
 X, y = make_classification(240, 6, n_informative=4, n_classes=4, random_state=0)
-X[np.abs(X) < 0.4] = 0
+X = np.maximum(X + 1, 0)  # About the origin, a linear one-class model would be all rounding noise.
 TARGETS = {
-    "falling": np.where(y == y[0], 1, -1),  # LIBSVM lists classes as it meets them, except that +1 precedes -1.
+    "falling": np.where(y % 2 == y[0] % 2, 1, -1),  # LIBSVM lists classes as it meets them, except that +1 precedes -1.
     "rising": np.where(y % 2 == y[0] % 2, 2, 5),
     "many": np.array([9, -3, 4, 0])[y],
     "values": X[:, 0] ** 2 + X[:, 1],

@@ -36,7 +36,7 @@ def read_plain_numbers(
             written = [k for k in places if k not in sheet.declared_numbers][:_SAMPLE_COLUMNS]
             notation = _evidence(sheet, sheet.texts(written, _SAMPLE_CELLS // max(len(written), 1))).proven()
         numbers = sheet.numbers(places, notation.decimal if notation else None)
-        texts = sheet.texts([places[j] for j in np.flatnonzero(np.isinf(numbers).any(axis=0))])
+        texts = sheet.texts([places[j] for j in np.flatnonzero(np.isinf(numbers).any(axis=0)).tolist()])
         if notation is None:
             evidence = _evidence(sheet, texts)
             notation = evidence.proven() or evidence.implied(sheet.comma_separated, usual) or usual or Notation(".")

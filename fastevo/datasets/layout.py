@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -164,8 +164,9 @@ def _names(header: list[str], body: list[list[str]], width: int) -> list[str]:
     return names + [""] * (width - len(names))
 
 
-def _arff_layout(lines: Iterable[str]) -> Layout:
-    names, nominal, lines = [], [], iter(lines)
+def _arff_layout(lines: Iterator[str]) -> Layout:
+    names: list[str] = []
+    nominal: list[int] = []
     for number, line in enumerate(lines, 1):
         if attribute := _ARFF_ATTRIBUTE.match(line.strip()):
             if attribute[2].startswith("{"):
@@ -191,7 +192,7 @@ def _head(lines: Iterable[str]) -> list[str]:
     return head
 
 
-def find_layout(lines: Iterable[str], is_arff: bool, known: Collection[str], has_header: bool | None) -> Layout:
+def find_layout(lines: Iterator[str], is_arff: bool, known: Collection[str], has_header: bool | None) -> Layout:
     """The header is the first row that holds `known` names or, failing that, one that is unlike those below it."""
     if is_arff:
         return _arff_layout(lines)

@@ -187,7 +187,11 @@ class _TextSheet(Sheet):
                 last = block
             out.flush()
             found = summary.search(last)
-            if found and (found.start() or out.tell() > layout.lines_above) and not summary.sub("", last[found.start() :]).strip():
+            if (
+                found
+                and (found.start() or out.tell() > layout.lines_above)
+                and not summary.sub("", last[found.start() :]).strip()
+            ):
                 with copy.open(encoding="utf-8", newline="") as above:
                     if not any(summary.match(f"\n{line}") for line in above):
                         self.notes.append(f"The summary at the end, {found[0].strip()[:40]!r}, is left out.")

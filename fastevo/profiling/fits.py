@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
 
+from fastevo._native.dispatch import compile_lazy_units
 from fastevo.datasets.dataset import Dataset
 from fastevo.svm import FitReport
 from fastevo.svm.estimators.kernel_base import compile_solver
@@ -52,6 +53,7 @@ def warm_up(estimator: Any, data: Dataset, order: np.ndarray) -> float:
     sample = data.take(order[:_WARM_UP_ROWS])
     with suppress(ValueError):  # The real fit will say it better, if it is a fault there too.
         fit_quietly(estimator, sample, max_iter=1000, max_time=None).predict(sample.X)
+    compile_lazy_units()
     return time.perf_counter() - started
 
 

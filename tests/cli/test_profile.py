@@ -2,8 +2,8 @@ import _thread
 import errno
 import io
 import json
-import pickle
 import os
+import pickle
 import re
 import sys
 import threading

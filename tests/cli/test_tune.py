@@ -146,6 +146,6 @@ def test_a_standardized_search_does_not_depend_on_the_targets_unit(capsys, tmp_p
         options = "--estimator SVR --standardize --scoring neg_mean_absolute_error --save model.pkl"
         reports.append(tune(capsys, f"hills.npz {options} {grid}"))
         assert pickle.loads((tmp_path / "model.pkl").read_bytes()).score(rows, unit * target) > 0.5
-    assert reports[1]["best_params"] == pytest.approx(reports[0]["best_params"], rel=1e-3)  # A search keeps four digits.
+    assert reports[1]["best_params"] == pytest.approx(reports[0]["best_params"], rel=1e-3)  # It keeps four digits.
     assert reports[1]["best_score"] == pytest.approx(1024 * reports[0]["best_score"], rel=1e-2)
     assert grid.startswith("--candidates") or reports[1]["best_params"]["C"] == 10

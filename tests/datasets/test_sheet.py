@@ -46,7 +46,8 @@ SAVED = {
     "aligned": " " + CLEAN.replace(",", "   ").replace("\n", " \n  "),
     "aligned, with a tab": CLEAN.replace(",red", '\t"red"').replace(",green", '\t"green"').replace(",", "  "),
     "NumPy's header": "# " + CLEAN.replace(",", " "),
-    "R": '"mass" "count" "skin" "kind"\n"1" 1.5 1200 "red" "apple"\n"2" -0.25 3 "green" "lime"\n"5" 1234.5 7 "red" "plum"\n',
+    "R": '"mass" "count" "skin" "kind"\n"1" 1.5 1200 "red" "apple"\n'
+    '"2" -0.25 3 "green" "lime"\n"5" 1234.5 7 "red" "plum"\n',
     "total": CLEAN + "Total,1210,,\n",
     "short total and mean": CLEAN + '\n"Grand total",1210\nMean,403\n\n',
     "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
