@@ -57,9 +57,12 @@ class Optimiser:
         """`count` more points from the current distribution, for workers that would otherwise be idle."""
         candidates = [Candidate(point, None, INJECTED) for point in self.injected[:count]]
         del self.injected[:count]
+        for part in self.parts:
+            while len(candidates) < count and (point := part.spare_point(self.search)) is not None:
+                candidates.append(Candidate(point, None, NOT_LEARNED))
         missing = count - len(candidates)
         while len(self.spares) < missing:
-            self.spares += sample_spares(self.search.run, self.search.sample)
+            self.spares += sample_spares(self.search.run, self._sample)
         candidates += self.spares[:missing]
         del self.spares[:missing]
         return self._hand_out(candidates)
@@ -137,14 +140,21 @@ class Optimiser:
             return round_
         if self.parts and self._open_probe():
             return self.round
-        search.sample()
-        if not self.is_plain:
+        if self.is_plain:
+            search.sample()
+        else:
+            self._sample()
             search.constraints = search.constraints and search.constraints.unknown(run.popsize)
             for part in self.parts:
                 part.after_sampling(search)
             if self._screen(is_first=True):
                 return self.round
         return self._set_round(run.points)
+
+    def _sample(self) -> None:
+        self.search.sample()
+        for part in self.parts:
+            part.complete_sample(self.search)
 
     def _screen(self, is_first: bool) -> bool:
         """Let a screen open its next round, or end the generation. False if there is no screen."""
@@ -191,6 +201,8 @@ class Optimiser:
     def _count(self, points: np.ndarray, values: np.ndarray, constraints: ConstraintValues | None) -> None:
         self.incumbent.note(self.search, points, values, constraints)
         self.search.progress.evaluations += len(values)
+        for part in self.parts:
+            part.observe(self.search, points, values, constraints)
 
     def _tell_each(self, tickets: Sequence[int], values: np.ndarray, constraints: ConstraintValues | None) -> None:
         if not len(set(tickets)) == len(tickets) == len(values):
@@ -209,13 +221,22 @@ class Optimiser:
         if round_ is None:
             return
         if round_.rows is not None:
-            self.late = []  # a screen ranks only its own rows
+            self._give_late_to_screen()
         elif self.late and round_.is_population():
             self._fill_population(round_)
         if len(round_.results) == len(round_.tickets):
             results = [round_.results[ticket] for ticket in round_.tickets]
             g = None if results[0].g is None else np.array([result.g for result in results])
             self._close_round(round_, np.array([result.value for result in results]), g)
+
+    def _give_late_to_screen(self) -> None:
+        """A screen ranks only its own rows, but its model can learn from any."""
+        if self.late:
+            points = np.array([candidate.point for candidate, _ in self.late])
+            values = np.array([evaluation.value for _, evaluation in self.late])
+            self.late = []
+            for part in self.parts:
+                part.take_spares(self.search, points, values)
 
     def _fill_population(self, round_: Round) -> None:
         """If there are enough late results, put them in the rows that have none."""

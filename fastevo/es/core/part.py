@@ -42,7 +42,24 @@ class Part:
         """After a stop: True once it has begun another run, False to end the search, None to leave it to the next."""
         return None
 
+    # At any time.
+
+    def observe(
+        self, search: Search, points: np.ndarray, values: np.ndarray, constraints: ConstraintValues | None
+    ) -> None:
+        """See evaluations that have just been counted. Populations are among them only if a part follows generations."""
+
+    def spare_point(self, search: Search) -> np.ndarray | None:
+        """A better use of an idle worker than another sample. Its result is only counted and observed."""
+        return None
+
+    def take_spares(self, search: Search, points: np.ndarray, values: np.ndarray) -> None:
+        """For a screen: results of samples that it did not choose."""
+
     # A generation.
+
+    def complete_sample(self, search: Search) -> None:
+        """Set entries of `search.run.points` that the engine cannot draw. Spare samples come here too."""
 
     def after_sampling(self, search: Search) -> None:
         """`search.run.points` is a new population, whose rows may be replaced."""
@@ -109,6 +126,10 @@ class Incumbent(Part):
 
     def meets_target(self, search: Search) -> bool:
         return target_met(search.progress)
+
+    def reserve(self, search: Search) -> int:
+        """The evaluations to keep for `final_points`."""
+        return 0
 
     def final_points(self, search: Search) -> np.ndarray | None:
         """Once the search has ended: points to evaluate in order to value its answer."""

@@ -24,10 +24,14 @@ def _sample_size(evaluations: int) -> int:
     return min(max(int(_RESERVE * evaluations), _FEWEST_SAMPLES), _MOST_SAMPLES)
 
 
+def _reserve(search: Search) -> int:
+    budget = search.progress.max_evals
+    return min(_sample_size(budget), math.ceil(budget / 4))
+
+
 def _room(search: Search) -> int:
     """The evaluations left for the search itself."""
-    budget = search.progress.max_evals
-    return search.evaluations_left() - min(_sample_size(budget), math.ceil(budget / 4))
+    return search.evaluations_left() - _reserve(search)
 
 
 class EstimatedMean(Incumbent):
@@ -63,6 +67,11 @@ class EstimatedMean(Incumbent):
     def after_evaluation(self, search: Search) -> None:
         self._follow_level(self.rates, search.run)
         search.progress.best_value = self.rates.level
+
+    def after_sampling(self, search: Search) -> None:
+        run = search.run
+        if not run.generation:  # another part may have moved the start
+            self.rates.assign({"last_mean": run.mean, "last_sigma": run.sigma})
 
     def vetoes_convergence(self, search: Search) -> bool:
         return bool(self.rates.is_discrete)
@@ -120,6 +129,9 @@ class EstimatedMean(Incumbent):
         if len(values) < 2:
             return float(values[0]) if len(values) else math.inf, math.inf
         return float(values.mean()), float(values.std(ddof=1)) / math.sqrt(len(values))
+
+    def reserve(self, search: Search) -> int:
+        return _reserve(search)
 
     def meets_target(self, search: Search) -> bool:
         return self.confirmed <= search.progress.target
