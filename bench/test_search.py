@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 import fastevo.svm
 from bench.svm_cases import CASES, load
 from bench.svm_peers import CONTENDERS
-from fastevo.svm.data.rows import variance
+from fastevo.svm.kernel.matrix import scale_gamma
 
 GRID = "7 x 5 grid, 5 folds"
 ROWS = {
@@ -38,7 +38,7 @@ def our_search(name, **parameters):
 
 def grid_for(X):
     """C from 1/8 to 512, and gamma from 1/64 to 4 times "scale", both in steps of 4x."""
-    return 2.0 ** np.arange(-3, 10, 2), 4.0 ** np.arange(-3, 2) / (X.shape[1] * variance(X))
+    return 2.0 ** np.arange(-3, 10, 2), 4.0 ** np.arange(-3, 2) * scale_gamma("rbf", X)
 
 
 def fold_scores(search):

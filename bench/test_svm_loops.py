@@ -5,10 +5,12 @@ import pytest
 from sklearn.datasets import make_classification
 
 from fastevo import SVM
+from fastevo._native.threads import usable_threads
 from fastevo.reference import svm as reference
 from fastevo.svm import SVC
 from fastevo.svm.kernel.blocks import kernel_values
-from fastevo.svm.kernel.matrix import KernelMatrix, KernelSpec
+from fastevo.svm.kernel.functions import KernelSpec
+from fastevo.svm.kernel.matrix import KernelMatrix
 
 SPEC = KernelSpec("rbf", 0.05)
 TABLE = "SVM hot loops against NumPy"
@@ -23,7 +25,7 @@ def data(rows):
 def test_kernel_matrix(measure, contender, rows):
     X, _ = data(rows)
     runs = {
-        "fastevo": lambda: kernel_values(KernelMatrix(SPEC, X)),
+        "fastevo": lambda: kernel_values(KernelMatrix(SPEC, X), usable_threads(None))[:, :rows],
         "numpy": lambda: reference.kernel_matrix(X, X, *SPEC),
     }
     values = measure(TABLE, f"kernel matrix, {rows} rows", contender, runs[contender])

@@ -20,19 +20,25 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from fastevo._native.jit import c_call
 
 
+def has_feature(name: str) -> bool:
+    """Whether the processor that code is compiled for has a feature, by LLVM's name for it."""
+    return f"+{name}" in _FEATURES.split(",")
+
+
 def _vector_bytes() -> tuple[int, int]:
-    """The size of one register, and of a panel row: four of those rows must leave registers to spare."""
-    features = numba.config.CPU_FEATURES
-    if features is None:
-        features = llvmlite.binding.get_host_cpu_features().flatten()
-    if "+avx512f" in features:
+    """The size of one register, and of a panel row: six of those rows must leave registers to spare."""
+    if has_feature("avx512f"):
         return 64, 256
-    return (32, 64) if "+avx" in features else (16, 64)
+    return (32, 64) if has_feature("avx") or has_feature("avx2") else (16, 64)
 
 
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 REGISTER_BYTES, PANEL_BYTES = _vector_bytes()
-SQUARE = 8  # `store_transposed` takes this many rows and columns.
+SQUARE = 8  # `transpose` takes this many rows and columns.
 TAG_LIMIT = 4096  # `tagged` can mark this many positions.
+_CACHE_LINE = 64  # bytes
 _INT32 = ir.IntType(32)
 
 
@@ -49,7 +55,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _spread(builder: Any, scalar: Any, count: int) -> Any:
+def broadcast(builder: Any, scalar: Any, count: int) -> Any:
     single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _INT32(0))
     return builder.shuffle_vector(single, single, ir.Constant(ir.VectorType(_INT32, count), None))
 
@@ -83,7 +89,7 @@ def _elementwise(function: Callable[..., Any], emit: Callable[..., Any]) -> None
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = signature.return_type
         operands = [
-            value if kind == lanes else _spread(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
+            value if kind == lanes else broadcast(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
             for value, kind in zip(values, signature.args, strict=True)
         ]
         return emit(builder, *operands)
@@ -123,60 +129,76 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: An
     return builder.bitcast(builder.gep(fields.data, [offset]), vector.as_pointer())
 
 
-def _loader(size_in_bytes: int) -> Any:
+def _loader(size_in_bytes: Callable[[int], int]) -> Any:
+    """`size_in_bytes` gets the size of an element."""
+
     @intrinsic
     def load(_: Any, array: Any, offset: Any) -> Any:
-        lanes = Lanes(array.dtype, size_in_bytes)
+        lanes = Lanes(array.dtype, size_in_bytes(array.dtype.bitwidth // 8))
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.load(_address(context, builder, array, values[0], values[1], lanes.count), align=4)
+            return builder.load(_address(context, builder, array, values[0], values[1], lanes.count), align=1)
 
         return lanes(array, types.intp), emit
 
     return load
 
 
-load = _loader(REGISTER_BYTES)
-load_panel = _loader(PANEL_BYTES)
-load_eight = _loader(4 * SQUARE)  # of float32
+load = _loader(lambda _: REGISTER_BYTES)
+load_panel = _loader(lambda _: PANEL_BYTES)
+load_eight = _loader(lambda size: SQUARE * size)
 
 
 @intrinsic
 def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """SQUARE lanes from a float64 array, of which only the first `count` are read. Any others are zero."""
+    """SQUARE lanes, of which only the first `count` are read. Any others are zero."""
+    bits = array.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = ir.VectorType(ir.DoubleType(), SQUARE)
-        wanted = builder.icmp_signed(
-            "<", ir.Constant(_bits(vector), [*range(SQUARE)]), _spread(builder, values[2], SQUARE)
-        )
-        address = _address(context, builder, array, values[0], values[1], 1)
-        arguments = builder.bitcast(address, vector.as_pointer()), _INT32(8), wanted, _filled(vector, 0.0)
-        return c_call(builder, vector, f"llvm.masked.load.v{SQUARE}f64.p0", *arguments)
+        vector = ir.VectorType(context.get_value_type(array.dtype), SQUARE)
+        positions = ir.Constant(ir.VectorType(ir.IntType(64), SQUARE), [*range(SQUARE)])
+        wanted = builder.icmp_signed("<", positions, broadcast(builder, values[2], SQUARE))
+        address = builder.bitcast(_address(context, builder, array, values[0], values[1], 1), vector.as_pointer())
+        name = f"llvm.masked.load.v{SQUARE}{'f' if isinstance(array.dtype, types.Float) else 'i'}{bits}.p0"
+        return c_call(builder, vector, name, address, _INT32(1), wanted, ir.Constant(vector, None))
 
-    return Lanes(types.float64, 8 * SQUARE)(array, types.intp, types.int64), emit
+    return Lanes(array.dtype, SQUARE * bits // 8)(array, types.intp, types.int64), emit
 
 
 @intrinsic
-def store_transposed(_: Any, array: Any, offset: Any, stride: Any, square: Any) -> Any:
-    """Write lane c of `square[r]` to `array[offset + c * stride + r]`, rounding it if that is narrower."""
+def to_float64(_: Any, lanes: Any) -> Any:
+    """Lanes of any float or integer type, as float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(ir.DoubleType(), lanes.count)
+        if isinstance(lanes.dtype, types.Float):
+            return builder.fpext(values[0], vector)
+        return (builder.sitofp if lanes.dtype.signed else builder.uitofp)(values[0], vector)
+
+    return Lanes(types.float64, 8 * lanes.count)(lanes), emit
+
+
+@intrinsic
+def transpose(_: Any, source: Any, starts: Any, shift: Any, out: Any, offset: Any, stride: Any) -> Any:
+    """Copy `source[starts[r] + shift + c]` to `out[offset + c * stride + r]`, for r and c below SQUARE."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        stored = ir.VectorType(context.get_value_type(array.dtype), SQUARE)
-        rows = [builder.fptrunc(row, stored) for row in cgutils.unpack_tuple(builder, values[3])]
+        first_start = context.make_array(starts)(context, builder, values[1]).data
+        places = [builder.add(builder.load(cgutils.gep(builder, first_start, r)), values[2]) for r in range(SQUARE)]
+        rows = [builder.load(_address(context, builder, source, values[0], at, SQUARE), align=4) for at in places]
         # Interleaving the upper half of the rows with the lower, three times over, transposes eight.
-        halves = [[k // 2 + k % 2 * SQUARE + shift for k in range(SQUARE)] for shift in (0, SQUARE // 2)]
+        halves = [[k // 2 + k % 2 * SQUARE + half for k in range(SQUARE)] for half in (0, SQUARE // 2)]
         for _ in range(3):
             rows = [
                 builder.shuffle_vector(upper, lower, ir.Constant(ir.VectorType(_INT32, SQUARE), half))
                 for upper, lower in zip(rows, rows[SQUARE // 2 :], strict=False)
                 for half in halves
             ]
-        for k, row in enumerate(rows):
-            start = builder.add(values[1], builder.mul(values[2], values[2].type(k)))
-            builder.store(row, _address(context, builder, array, values[0], start, SQUARE), align=4)
+        for c, row in enumerate(rows):
+            start = builder.add(values[4], builder.mul(values[5], values[5].type(c)))
+            builder.store(row, _address(context, builder, out, values[3], start, SQUARE), align=4)
 
-    return types.none(array, types.intp, types.intp, square), emit
+    return types.none(source, starts, types.intp, out, types.intp, types.intp), emit
 
 
 @intrinsic
@@ -216,7 +238,20 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def full_like(_: Any, lanes: Any, value: Any) -> Any:
-    return lanes(lanes, lanes.dtype), lambda _, builder, __, values: _spread(builder, values[1], lanes.count)
+    return lanes(lanes, lanes.dtype), lambda _, builder, __, values: broadcast(builder, values[1], lanes.count)
+
+
+@intrinsic
+def tiny_like(_: Any, lanes: Any) -> Any:
+    """Lanes of the smallest normal number."""
+    tiny = float(np.finfo(str(lanes.dtype)).tiny)
+    return lanes(lanes), lambda _, builder, __, values: _filled(values[0].type, tiny)
+
+
+@intrinsic
+def absolute(_: Any, lanes: Any) -> Any:
+    name = f"llvm.fabs.v{lanes.count}f{lanes.dtype.bitwidth}"
+    return lanes(lanes), lambda _, builder, __, values: c_call(builder, values[0].type, name, values[0])
 
 
 @intrinsic
@@ -250,6 +285,7 @@ def _reducer(pick: Callable[..., Any]) -> Any:
 
 largest = _reducer(_larger)
 smallest = _reducer(_smaller)
+lane_sum = _reducer(_add)
 
 
 @intrinsic
@@ -258,7 +294,7 @@ def tagged(_: Any, lanes: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits = _bits(values[0].type)
-        start = _spread(builder, builder.trunc(values[1], bits.element), lanes.count)
+        start = broadcast(builder, builder.trunc(values[1], bits.element), lanes.count)
         positions = builder.add(start, ir.Constant(bits, [*range(lanes.count)]))
         kept = builder.and_(builder.bitcast(values[0], bits), _filled(bits, -TAG_LIMIT))
         return builder.bitcast(builder.or_(kept, positions), values[0].type)
@@ -304,8 +340,9 @@ def exp2(_: Any, lanes: Any) -> Any:
     return lanes(lanes), emit
 
 
-def aligned_empty(size: int) -> np.ndarray:
-    """`size` float64 values that start on a cache line, where loading lanes is fastest."""
-    memory = np.empty(size + 8)
-    start = -memory.ctypes.data % 64 // 8
-    return memory[start : start + size]
+def aligned_empty(size: int, dtype: Any = np.float64) -> np.ndarray:
+    """`size` values that start on a cache line, where loading lanes is fastest."""
+    size_in_bytes = size * np.dtype(dtype).itemsize
+    memory = np.empty(size_in_bytes + _CACHE_LINE, np.uint8)
+    start = -memory.__array_interface__["data"][0] % _CACHE_LINE
+    return memory[start : start + size_in_bytes].view(dtype)

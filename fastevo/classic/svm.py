@@ -10,12 +10,41 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array, check_X_y, column_or_1d
 
+from fastevo._native.threads import usable_threads
+from fastevo._stored import FORMAT_KEY, State, check_fields, stamped, upgraded
 from fastevo.svm import SVC
 from fastevo.svm.kernel.blocks import kernel_values
 from fastevo.svm.kernel.matrix import KernelMatrix
 
 UPDATES_A_ROW = 20  # pair updates in one pass
 _SECONDS_BEFORE_PROGRESS = 1.0
+_PARAMETERS = ("C", "epsilon", "kernel_type", "sigma", "p")
+# A stored training's fields, and their attributes.
+_TRAINING = {
+    "model": "_model",
+    "labels": "_labels",
+    "rows": "xs",
+    "targets": "ys",
+    "multipliers": "alphas",
+    "bias": "b",
+}
+_DERIVED = ("n", "m", "is_error_modified", "gs", "kernel_values")
+
+
+def _from_format_1(state: State) -> State:
+    """Format 1 held each attribute under its own name."""
+    rest = {name: value for name, value in state.items() if name not in ("n", "m", "is_error_modified", "gs")}
+    parameters = {name: rest.pop(name) for name in ("C", "epsilon", "kernel_type", "sigma", "p")}
+    names = {
+        "model": "_model",
+        "labels": "_labels",
+        "rows": "xs",
+        "targets": "ys",
+        "multipliers": "alphas",
+        "bias": "b",
+    }
+    training = {field: rest.pop(name) for field, name in names.items()} if "_model" in rest else None
+    return {"parameters": parameters, "training": training, "attached": rest}
 
 
 def _check_positive(name: str, value: Any, finite: bool = True) -> None:
@@ -105,11 +134,21 @@ class SVM:
         updates = -1 if max_iter is None else int(max_iter) * UPDATES_A_ROW * len(xs)
         model = _QuietSVC(C=self.C, tol=self.epsilon, max_iter=updates, **self._kernel_parameters()).fit(xs, sides)
         model.__class__ = SVC  # Only public classes are pickled.
-        for stale in ("gs", "kernel_values"):
-            vars(self).pop(stale, None)
-        self._model, self._labels, self.xs, self.ys, (self.n, self.m) = model, labels, xs, ys, xs.shape
-        self.alphas, self.b = np.zeros(self.n), float(model.intercept_[0])
-        self.alphas[model.support_] = np.abs(model.dual_coef_[0])
+        alphas = np.zeros(len(xs))
+        alphas[model.support_] = np.abs(model.dual_coef_[0])
+        bias = float(model.intercept_[0])
+        self._adopt({"model": model, "labels": labels, "rows": xs, "targets": ys, "multipliers": alphas, "bias": bias})
+
+    def _adopt(self, training: State) -> None:
+        for name in _DERIVED:
+            vars(self).pop(name, None)
+        self._model = training["model"]
+        self._labels = training["labels"]
+        self.xs = training["rows"]
+        self.ys = training["targets"]
+        self.alphas = training["multipliers"]
+        self.b = training["bias"]
+        self.n, self.m = self.xs.shape
         self.is_error_modified = (self.alphas > 0).astype(float)
 
     @property
@@ -126,7 +165,7 @@ class SVM:
 
     @cached_property
     def kernel_values(self) -> np.ndarray:
-        return kernel_values(KernelMatrix(self._trained._predictor.spec, self.xs))
+        return kernel_values(KernelMatrix(self._trained._predictor.spec, self.xs), usable_threads(None))[:, : self.n]
 
     def decision_function(self, xs: Any) -> np.ndarray:
         """Each row's decision value. From 0 up, it predicts the larger label."""
@@ -147,9 +186,20 @@ class SVM:
         print(f"Accuracy:{accuracy:.4f}")
         return accuracy
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Plain values and an `SVC`, which carries the format's version. The kernel matrix can be computed again."""
-        return {name: value for name, value in vars(self).items() if name != "kernel_values"}
+    def __getstate__(self) -> State:
+        attached = {name: value for name, value in vars(self).items() if name not in _DERIVED}
+        parameters = {name: attached.pop(name) for name in _PARAMETERS}
+        training = {field: attached.pop(name) for field, name in _TRAINING.items()} if "_model" in attached else None
+        return stamped({"parameters": parameters, "training": training, "attached": attached})
+
+    def __setstate__(self, state: State) -> None:
+        state = upgraded({FORMAT_KEY: 1} | state, "SVM", {1: _from_format_1})  # Format 1 had no number here.
+        check_fields(state, ("parameters", "training", "attached"), "SVM")
+        SVM.__init__(self)
+        vars(self).update(state["parameters"] | state["attached"])
+        if state["training"] is not None:
+            check_fields(state["training"], _TRAINING, "SVM")
+            self._adopt(state["training"])
 
 
 SVM.__module__ = "fastevo"

@@ -5,12 +5,23 @@ from typing import Any
 import numpy as np
 
 
+def _distances(row: np.ndarray, B: np.ndarray, name: str) -> np.ndarray:
+    if name == "laplacian":
+        return np.abs(row - B).sum(axis=1)
+    return np.divide((row - B) ** 2, row + B, out=np.zeros(B.shape), where=row + B > 0).sum(axis=1)
+
+
 def kernel_matrix(A: Any, B: Any, name: str, gamma: float = 1.0, coef0: float = 0.0, degree: int = 3) -> np.ndarray:
     """K(A, B) for dense rows."""
     if name == "rbf":
         A, B = A - B[0], B - B[0]  # Distances do not change, and fewer digits cancel.
         squares = (A * A).sum(axis=1)[:, None] + (B * B).sum(axis=1) - 2 * A @ B.T
         return np.exp(-gamma * squares.clip(0))
+    if name in ("laplacian", "chi2"):
+        return np.exp(-gamma * np.array([_distances(row, B, name) for row in A]))
+    if name == "tanimoto":
+        unions = (A * A).sum(axis=1)[:, None] + (B * B).sum(axis=1) - A @ B.T
+        return np.divide(A @ B.T, unions, out=np.ones_like(unions), where=unions > 0)
     if name == "poly":
         return (gamma * A @ B.T + coef0) ** degree
     return np.tanh(gamma * A @ B.T + coef0) if name == "sigmoid" else A @ B.T

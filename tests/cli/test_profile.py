@@ -87,7 +87,7 @@ def test_ctrl_c_prints_the_report_so_far(capsys, monkeypatch, tmp_path):
     np.savez("noise.npz", X=rng.normal(size=(200_000, 4)), y=rng.integers(2, size=200_000))
 
     def interrupted_when_large(solver, programs):
-        if len(solver.matrix.norms) == 200_000:
+        if solver.matrix.n_rows == 200_000:
             threading.Timer(0.3, _thread.interrupt_main).start()
         solve(solver, programs)
 

@@ -1,14 +1,11 @@
-"""Passes over the rows of dense or sparse data: their norms, centre, spread and used columns."""
+"""Dense or sparse rows: their canonical form, centre and used columns."""
 
-import math
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from fastevo._native.bare import bare_jit
-
-_CENTER_SAMPLE = 31
+_SAMPLE_ROWS = 31
 _NARROW = 2**15  # columns, up to which an array with a value for each costs nothing
 
 
@@ -32,54 +29,15 @@ def canonical_csr(X: Any) -> Any:
     return X
 
 
-@bare_jit
-def _survey(values: np.ndarray, center: np.ndarray, norms: np.ndarray, counts: np.ndarray) -> None:
-    """Each dense row's squared distance from the centre, and in how many features it differs from it."""
-    for row in range(len(norms)):
-        x, norm, count = values[row * len(center) :], 0.0, 0
-        for feature in range(len(center)):
-            difference = x[feature] - center[feature]
-            norm += difference * difference
-            count += difference != 0
-        norms[row], counts[row] = norm, count
-
-
-@bare_jit
-def _compress(values: np.ndarray, center: np.ndarray, kept: np.ndarray, features: np.ndarray) -> None:
-    used = np.uint64(0)
-    for start in range(0, len(values), len(center)):
-        x = values[start:]
-        for feature in range(len(center)):
-            # Always writing, and moving on only past a non-zero, leaves no branch to mispredict.
-            kept[used], features[used] = x[feature] - center[feature], feature
-            used += np.uint64(x[feature] != center[feature])
-
-
-@bare_jit
-def _sum_powers(values: np.ndarray, shift: float) -> tuple[float, float]:
-    total = squares = 0.0
-    for k in range(len(values)):
-        total, squares = total + (values[k] - shift), squares + (values[k] - shift) * (values[k] - shift)
-    return total, squares
-
-
-def variance(X: Any) -> float:
-    """The variance of all entries, in one pass and without a copy."""
-    values, size = read_only(X.data if sp.issparse(X) else X), math.prod(X.shape)
-    shift = float(values[0]) if len(values) == size else 0.0
-    total, squares = _sum_powers(values, shift)
-    return max(squares / size - (total / size) * (total / size), 0.0) if math.isfinite(squares) else math.inf
-
-
-def _sample(X: Any) -> Any:
-    return X[:: max(X.shape[0] // _CENTER_SAMPLE, 1)]
+def sample_rows(X: Any) -> Any:
+    return X[:: max(X.shape[0] // _SAMPLE_ROWS, 1)]
 
 
 def median_row(X: Any) -> np.ndarray:
     """A typical row. A median ignores outliers, and keeps a column sparse when most of it is one value."""
-    sample = _sample(X)
+    sample = sample_rows(X)
     if not sp.issparse(X):
-        return np.sort(sample, axis=0)[len(sample) // 2]
+        return np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
     center = np.zeros(X.shape[1])
     features, counts = np.unique(sample.indices, return_counts=True)
     if len(full := features[counts == sample.shape[0]]):
@@ -91,7 +49,7 @@ def linear_center(X: Any) -> np.ndarray:
     """Where to put the origin for a linear kernel: it moves only if the rows lie far from it, for their spread."""
     center = median_row(X)
     with np.errstate(over="ignore"):
-        offsets = centered(_sample(X), center)
+        offsets = centered(sample_rows(X), center)
         spread = np.square(offsets.data if sp.issparse(offsets) else offsets).sum() / offsets.shape[0]
         return center if center @ center > 4 * spread else np.zeros_like(center)
 
@@ -102,26 +60,6 @@ def centered(X: Any, center: np.ndarray) -> Any:
     return X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(center[None]) if center.any() else X
 
 
-def survey(X: Any, center: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's squared norm and count of non-zeros. A dense row is centred here, a sparse one already."""
-    if sp.issparse(X):
-        counts, norms = np.diff(X.indptr), np.zeros(X.shape[0])
-        with np.errstate(over="ignore"):
-            norms[counts > 0] = np.add.reduceat(np.square(X.data), X.indptr[:-1][counts > 0])
-    else:
-        counts, norms = np.empty(len(X), np.int64), np.empty(len(X))
-        _survey(read_only(X), read_only(center), norms, counts)
-    return norms, counts
-
-
-def compress(X: np.ndarray, center: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The values, columns and row starts of `X - center`, whose rows have `counts` non-zeros."""
-    starts = np.concatenate(([0], np.cumsum(counts)))
-    values, features = np.empty(starts[-1] + 1), np.empty(starts[-1] + 1, np.uint32)
-    _compress(read_only(X), read_only(center), values, features)
-    return values, features, starts
-
-
 class UsedColumns:
     """Leaves out the empty columns of very wide sparse data, so that no later step costs time for each."""
 
@@ -130,8 +68,8 @@ class UsedColumns:
         mostly_empty = sp.issparse(X) and self.width > max(2 * X.nnz, _NARROW)
         self._kept = np.union1d(X.indices, [0]) if mostly_empty else None
 
-    def narrow(self, Z: Any) -> tuple[Any, Any]:
-        """`Z` in the used columns, and the squared norm that each row has in the others."""
+    def narrow(self, Z: Any, power: int = 2) -> tuple[Any, Any]:
+        """`Z` in the used columns, and for each row the sum of this power of its other values' sizes."""
         if self._kept is None:
             return Z, 0.0
         Z = Z if sp.issparse(Z) else sp.csr_array(Z)
@@ -140,7 +78,7 @@ class UsedColumns:
         starts = np.concatenate(([0], used.cumsum()))[Z.indptr]
         narrowed = sp.csr_array((Z.data[used], places[used], starts), shape=(Z.shape[0], len(self._kept)))
         with np.errstate(over="ignore"):
-            return narrowed, np.bincount(rows[~used], np.square(Z.data[~used]), Z.shape[0])
+            return narrowed, np.bincount(rows[~used], np.abs(Z.data[~used], dtype=np.float64) ** power, Z.shape[0])
 
     def widen(self, Z: Any) -> Any:
         if self._kept is None:

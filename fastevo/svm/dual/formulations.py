@@ -11,8 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastevo.svm.dual.programs import OUTCOME, Programs
+from fastevo.svm.dual.programs import CONVERGED, OUTCOME, Programs
 from fastevo.svm.dual.solver import Solver
+
+# A nu-SVC margin under the first times the gap is solved again, to the gap over the second, at most the third times.
+_NARROW_MARGIN = 10
+_MARGIN_REFINEMENT = 100
+_MARGIN_ATTEMPTS = 3
+_MARGIN_STEPS = (3, 50_000)  # that it may take: for each step so far, and in all
+_OUTLIER_SPREADS = 20  # A deviation of more than this many median deviations is that of a few outliers.
+_TARGET_ROUNDING = 1e-9  # of the targets' level: a smaller spread is noise of their own computation
+_BOUNDARY_MARGIN = 0.005  # of the tolerance, by which a one-class model keeps rows on its boundary inside
 
 
 class Solution(NamedTuple):
@@ -65,7 +74,7 @@ def largest_nu(labels: np.ndarray, bounds: np.ndarray) -> float:
     return float(2 * totals.min() / (totals.min() + totals.max())) if len(totals) > 1 else 0.0
 
 
-def pose_pairs(
+def classification_programs(
     labels: np.ndarray, bounds: np.ndarray, tol: float, nu: float, start: Solution | None
 ) -> tuple[Programs, Reader]:
     """A program for each pair of the classes 0, 1, ... in `labels`."""
@@ -105,7 +114,7 @@ def classify(
     start: Solution | None = None,
 ) -> Solution:
     """C-SVC, or nu-SVC if `nu` is given."""
-    programs, read = pose_pairs(labels, bounds, tol, nu, start)
+    programs, read = classification_programs(labels, bounds, tol, nu, start)
     solver.solve(programs)
     if not nu:
         return read(programs)
@@ -121,14 +130,15 @@ def nu_margins(outcomes: np.ndarray) -> np.ndarray:
 
 def _resolve_narrow_margins(solver: Solver, programs: Programs) -> Programs:
     """Nu-SVC's errors count relative to its margin. Where that is narrow, solve on, while it stays affordable."""
-    for _ in range(3):
+    for _ in range(_MARGIN_ATTEMPTS):
         outcomes = programs.outcomes
-        narrow = np.abs(nu_margins(outcomes)) < 10 * outcomes["gap"]
+        narrow = np.abs(nu_margins(outcomes)) < _NARROW_MARGIN * outcomes["gap"]
         if outcomes["status"].any() or not narrow.any():
             break
-        tolerances, steps = np.where(narrow, outcomes["gap"] / 100, programs.tolerances), int(outcomes["steps"].max())
+        tolerances = np.where(narrow, outcomes["gap"] / _MARGIN_REFINEMENT, programs.tolerances)
+        steps = int(outcomes["steps"].max())
         finer = programs._replace(tolerances=tolerances, alphas=programs.alphas.copy(), outcomes=outcomes.copy())
-        solver.solve(finer, min(3 * steps + 50_000, solver.settings.max_steps - steps))
+        solver.solve(finer, min(_MARGIN_STEPS[0] * steps + _MARGIN_STEPS[1], solver.limits.max_steps - steps))
         if finer.outcomes["status"].any():
             break
         finer.outcomes["steps"] += outcomes["steps"]
@@ -137,7 +147,9 @@ def _resolve_narrow_margins(solver: Solver, programs: Programs) -> Programs:
 
 
 def pair_of_coefficient(n_classes: int) -> np.ndarray:
-    """(classes, classes - 1): the pair that each row of a class's coefficients belongs to."""
+    """(classes, classes - 1): the pair that each row of a class's coefficients belongs to. Without classes, [[0]]."""
+    if n_classes == 1:
+        return np.zeros((1, 1), np.int64)
     pairs, (first, second) = np.empty((n_classes, n_classes - 1), np.int64), class_pairs(n_classes)
     pairs[first, second - 1] = pairs[second, first] = np.arange(len(first))
     return pairs
@@ -148,14 +160,21 @@ def _with_unit_margins(solution: Solution, margins: np.ndarray) -> Solution:
     return solution._replace(coefficients=solution.coefficients / divisors, intercepts=solution.intercepts / margins)
 
 
-def pose_tube(
+def target_unit(y: np.ndarray) -> float:
+    """What a regression's tolerance is multiplied by: the targets' spread, if that is below 1."""
+    deviations = np.abs(y - np.median(y)).clip(None, 1e100)
+    spread = min(np.sqrt(np.square(deviations).mean()), _OUTLIER_SPREADS * np.median(deviations) or np.inf)
+    return float(min(max(spread, _TARGET_ROUNDING * np.abs(y).max()), 1.0)) if spread else 1.0
+
+
+def regression_program(
     y: np.ndarray, bounds: np.ndarray, tol: float, epsilon: float, nu: float, start: Solution | None
 ) -> tuple[Programs, Reader]:
     """The one program of regression."""
     rows = np.flatnonzero(bounds)
     sides = np.array([[[0, len(rows), 0], [0, len(rows), 1]]])
     masses, outcomes = np.array([nu * bounds.sum() / 2 if nu else 0.0]), np.zeros(1, OUTCOME)
-    guess, tolerances = _guess(start, rows, len(y), 1).repeat(2, axis=0), np.array([float(tol)])
+    guess, tolerances = _guess(start, rows, len(y), 1).repeat(2, axis=0), np.array([tol * target_unit(y[rows])])
     # The level of the targets only moves the intercept, and would cost the gradient its last digits.
     middle = y[rows].min() / 2 + y[rows].max() / 2
 
@@ -178,17 +197,20 @@ def regress(
     start: Solution | None = None,
 ) -> Solution:
     """Epsilon-SVR, or nu-SVR if `nu` is given."""
-    programs, read = pose_tube(y, bounds, tol, epsilon, nu, start)
+    programs, read = regression_program(y, bounds, tol, epsilon, nu, start)
     solver.solve(programs)
     if nu and programs.alphas.all(axis=0).any() and not programs.outcomes["status"][0]:
         # The tube has no width, and rows have both multipliers. Their sum must meet the tolerance across groups.
-        steps, programs.tolerances[0] = programs.outcomes["steps"][0], tol / 4
+        steps = programs.outcomes["steps"][0]
+        programs.tolerances[0] /= 4
         solver.solve(programs)
         programs.outcomes["steps"] += steps
     return read(programs)
 
 
-def enclose(solver: Solver, bounds: np.ndarray, tol: float, nu: float, start: Solution | None = None) -> Solution:
+def solve_one_class(
+    solver: Solver, bounds: np.ndarray, tol: float, nu: float, start: Solution | None = None
+) -> Solution:
     """The one-class SVM."""
     rows = np.flatnonzero(bounds)
     sides = np.array([[[0, len(rows), 0], [0, 0, 0]]])
@@ -197,8 +219,9 @@ def enclose(solver: Solver, bounds: np.ndarray, tol: float, nu: float, start: So
     programs = Programs(rows, bounds[rows], np.zeros(len(rows)), 0.0, sides, masses, tolerances, guess, outcomes)
     solver.solve(programs)
     intercepts = outcomes["level"].copy()
-    # If `nu` is less than one row's share, it allows no outlier. The mean level would put half of the rows on the
-    # boundary outside; the highest level within the gap is as optimal, and keeps them in.
-    if masses[0] < programs.bounds.min() and 0 <= outcomes["most"][0] - intercepts[0] <= tolerances[0]:
-        intercepts = outcomes["most"] + 0.005 * tolerances
+    if outcomes["status"][0] == CONVERGED:
+        # The mean level would put half of the rows on the boundary outside. The highest level within the gap is as
+        # optimal and keeps them in, so that only rows at their bound, a share of at most `nu`, are outliers.
+        highest = outcomes["most"] + np.maximum(outcomes["error"], _BOUNDARY_MARGIN * tolerances)
+        intercepts = np.maximum(intercepts, highest)
     return _solution(programs, programs.alphas, intercepts, np.array([len(rows)]))

@@ -1,128 +1,94 @@
-"""Keeping gradients up to date: by the fused product, a linear kernel's one direction, or cached kernel rows.
-
-Where kernel values are cheap, computing them again beats storing them. Where they are dear, the row cache holds
-the kernel between the active variables and each one that has been in a working set. It evicts nothing: once it is
-full it is dropped, and shrinking takes over.
-"""
+"""Keeping gradients up to date: by the fused product, a linear kernel's weight vector, or cached kernel rows."""
 
 import numpy as np
 
-from fastevo._native.bare import bare_helper
-from fastevo.svm.dual import jobs
-from fastevo.svm.dual.jobs import Bench, row_stride
-from fastevo.svm.dual.kkt import Variables, share_near
-from fastevo.svm.dual.workspace import (
-    EPSILON_32,
-    EPSILON_64,
-    GRADIENT_UPDATES,
-    SELECTION,
-    Desk,
-    charge,
-    run_job,
-)
-from fastevo.svm.kernel.tiles import add_rows
+from fastevo._native.bare import bare_helper, bare_unit
+from fastevo.svm.dual.job_queue import CACHED_PRODUCT, EXACT, NARROW, PRODUCT, PROJECTION, KernelWorkspace, run_job
+from fastevo.svm.dual.workspace import GRADIENT_UPDATES, SELECTION, SolverWorkspace, add_phase_time, list_rows
+from fastevo.svm.kernel.precision import EPSILON_32, EPSILON_64
+from fastevo.svm.kernel.tiles import NOT_SYMMETRIC, sum_rows
 
-_CACHE_ALL_UP_TO = 1536  # rows
-_LEAST_CACHED_SHARE = 0.2  # of the active rows, for a cache to be worth starting
+NOISE_FLOOR = 3 * EPSILON_64  # times a gradient's typical rounding error in epsilons, gives the error of a gap
+# The errors of many kernel values average out to less than the first times their bound, even if all have one sign.
+# Those of a few reach the second times it. Both were measured on repeated rows, and doubled.
+_COHERENT_ERROR = 1.5
+_INDEPENDENT_ERROR = 4.0
 
 
 @bare_helper
-def _list_rows(variables: Variables, listed: np.ndarray, out: np.ndarray) -> int:
-    """The rows behind the listed variables, and their count. Neighbours with the same row share an entry."""
-    count, last_row = 0, -1
-    for variable in listed:
-        row = out[np.uint64(count)] = variables.rows[variable]
-        count, last_row = count + (row != last_row), row
-    return count
+def error_bound(total: float, squares: float) -> float:
+    """Of a weighted sum of kernel values, from the sum of the bounds on its terms, and of their squares."""
+    return _COHERENT_ERROR * total + _INDEPENDENT_ERROR * np.sqrt(squares)
 
 
 @bare_helper
-def open_cache(bench: Bench, desk: Desk, active: np.ndarray) -> None:
-    """Start caching for the active variables, if enough of their kernel matrix fits."""
-    ledger, variables, board = desk.ledger[0], desk.variables, bench.board
-    place, last_row = -1, -1
-    for variable in active:
-        row = variables.rows[variable]
-        place, last_row = row if ledger.stored else place + (row != last_row), row
-        variables.details[variable].place, desk.slots[place] = place, place if ledger.stored else -1
-    job, columns = board.counters[ledger.leader], len(desk.sensitivity) if ledger.stored else place + 1
-    ledger.cache_columns, job[jobs.CACHE_STRIDE], job[jobs.CACHE_USED] = columns, row_stride(columns), 0
-    ledger.caching = _LEAST_CACHED_SHARE * columns * row_stride(columns) <= board.caches.shape[1]
+def typical_error(squares: float, weight_squares: float) -> float:
+    """Of such a sum in a row of typical sensitivity. It is 0 only if all the weights are."""
+    return max(squares / np.sqrt(weight_squares), 1e-300) if weight_squares else 0.0
 
 
 @bare_helper
-def fill_cache(bench: Bench, desk: Desk, active: np.ndarray, chosen: np.ndarray) -> bool:
-    """Compute the rows that the cache lacks for the chosen variables. Returns False if they do not fit."""
-    ledger, variables, board = desk.ledger[0], desk.variables, bench.board
-    job, sources, targets = board.counters[ledger.leader], board.sources[ledger.leader], board.targets[ledger.leader]
-    used, new, columns = job[jobs.CACHE_USED], 0, ledger.cache_columns
-    for variable in chosen:
-        place = variables.details[variable].place
-        if desk.slots[place] < 0:
-            desk.slots[place], sources[new] = used + new, variables.rows[variable]
-            new += 1
-    room, kind = board.caches.shape[1] // job[jobs.CACHE_STRIDE], jobs.CACHE_ROWS
-    if new == 0 or used + new > room:
-        return new == 0
-    _list_rows(variables, active, targets)
-    # The whole matrix costs half, by symmetry. That pays when it is small, or when, with the solution taking
-    # shape, so many variables still violate it that most rows will be needed anyway.
-    shaped = used < columns // 8 <= used + new
-    crowded = shaped and share_near(variables, active, 0.0) * len(active) > 0.6 * columns
-    if columns <= room and (columns <= _CACHE_ALL_UP_TO or crowded or len(chosen) == len(active)):
-        used, new, kind = 0, columns, jobs.CACHE_ALL
-        for place in range(columns):
-            desk.slots[place], sources[place] = place, targets[place]
-    job[jobs.CACHE_USED] = used
-    run_job(bench, ledger, kind, False, (new, columns))
-    job[jobs.CACHE_USED] = used + new
-    return True
+def project_weights(kernels: KernelWorkspace, work: SolverWorkspace, n_rows: int, span: tuple[int, int]) -> None:
+    """As a PRODUCT job, through a linear kernel's weight vector."""
+    state, queue = work.state[0], kernels.queue
+    rows, weights = queue.rows[state.leader, :n_rows], queue.weights[state.leader]
+    sum_rows(kernels.exact, rows, weights, kernels.exact_scratch, queue.directions[state.leader])
+    run_job(kernels, state, PROJECTION, EXACT, 1, span, NOT_SYMMETRIC)
 
 
-@bare_helper
+@bare_unit
 def update_gradient(
-    bench: Bench, desk: Desk, moved: np.ndarray, saved: np.ndarray, stale: np.ndarray, wide: bool
+    kernels: KernelWorkspace, work: SolverWorkspace, moved: np.ndarray, saved: np.ndarray, stale: np.ndarray
 ) -> float:
     """Apply to the `stale` gradients the change in the `moved` multipliers since they were `saved`.
 
     Returns the typical rounding error of the update, in machine epsilons; 0 if nothing changed.
     """
-    ledger, variables, board = desk.ledger[0], desk.variables, bench.board
-    sources, weights = board.sources[ledger.leader], board.weights[ledger.leader]
-    targets, sums = board.targets[ledger.leader], board.sums[ledger.leader]
-    charge(ledger, SELECTION)
-    count, total, squares, plain_squares = 0, 0.0, 0.0, 0.0
+    state, variables, queue = work.state[0], work.variables, kernels.queue
+    rows, weights, sums = queue.rows[state.leader], queue.weights[state.leader], queue.sums[state.leader]
+    add_phase_time(state, SELECTION)
+    count = 0
+    total = squares = weight_squares = 0.0
     for k in range(len(moved)):
         detail = variables.details[moved[k]]
-        change, row = detail.alpha - saved[k], variables.rows[moved[k]]
+        change = detail.alpha - saved[k]
+        if change == 0:
+            continue
+        row = variables.rows[moved[k]]
+        size = abs(change) * work.sensitivity[row]
+        total += size
+        squares += size * size
+        weight_squares += change * change
+        if state.caching:
+            row = work.slots[detail.place]
+        if count and rows[count - 1] == row:  # the row's other variable
+            count -= 1
+            change += weights[count]
         if change != 0:
-            size = abs(change) * desk.sensitivity[row]
-            total += size
-            squares += size * size
-            plain_squares += change * change
-            source = desk.slots[detail.place] if ledger.caching else row
-            if count and sources[count - 1] == source:
-                count -= 1
-                change += weights[count]
-            sources[count], weights[count] = source, change
-            count += change != 0
+            rows[count] = row
+            weights[count] = change
+            count += 1
+
     if count:
-        kind, columns = jobs.CACHED_PRODUCT, ledger.cache_columns
-        if not ledger.caching:
-            kind = jobs.PROJECTION if ledger.linear else jobs.PRODUCT
-            columns = _list_rows(variables, stale, targets)
-        if kind == jobs.PROJECTION:
-            direction = board.directions[ledger.leader]
-            for feature in range(len(direction)):
-                direction[feature] = 0
-            add_rows(bench.kernel, sources[:count], weights, direction)
-            count, wide = 1, True
-        run_job(bench, ledger, kind, wide, (count, columns))
-        column, last_row, by_row = -1, -1, ledger.caching and ledger.stored
+        precision = state.precision
+        if state.caching:
+            run_job(kernels, state, CACHED_PRODUCT, NARROW, count, (0, state.cache_columns), NOT_SYMMETRIC)
+        else:
+            span = 0, list_rows(variables, stale, queue.columns[state.leader])
+            if state.has_weight_vector:
+                project_weights(kernels, work, count, span)
+                precision = EXACT
+            else:
+                run_job(kernels, state, PRODUCT, precision, count, span, NOT_SYMMETRIC)
+        by_row = state.caching and state.stored
+        column = last_row = -1
         for variable in stale:
             row = variables.rows[variable]
-            column, last_row = row if by_row else column + (row != last_row), row
+            column = row if by_row else column + (row != last_row)
+            last_row = row
             variables.gradient[variable] -= sums[np.uint64(column)]
-        ledger.drift += (EPSILON_64 if wide else EPSILON_32) * (1.5 * total + 4 * np.sqrt(squares))
-    charge(ledger, GRADIENT_UPDATES)
-    return max(squares / np.sqrt(plain_squares), 1e-300) if plain_squares else 0.0
+        state.gradient_error_bound += (EPSILON_64 if precision == EXACT else EPSILON_32) * error_bound(total, squares)
+        if precision == NARROW:
+            state.narrow_travel += total
+    add_phase_time(state, GRADIENT_UPDATES)
+    return typical_error(squares, weight_squares)

@@ -8,12 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastevo._native.bare import bare_helper
+from fastevo._native.bare import bare_helper, bare_unit
 
 # Bits of a variable's status. The group's number is above them.
-CAN_RISE, CAN_FALL, FREE, GROUP_SHIFT, CHOSEN = 1, 2, 3, 2, 8
-BINS = 64
-_SAMPLE = 256
+CAN_RISE = 1
+CAN_FALL = 2
+FREE = CAN_RISE | CAN_FALL
+GROUP_SHIFT = 2
+CHOSEN = 8
+BINS = 64  # of a histogram of violations, from a sample of
+_SAMPLE_PER_CHOICE = 32  # so many of those that are wanted, and at most
+_LARGEST_SAMPLE = 4096  # variables
+_SAMPLE = 256  # variables that tell a share
 
 # The extremes of one group's gradient among variables that can rise and fall, and its mean over the free ones.
 EXTENT = np.dtype([("most", "f8"), ("least", "f8"), ("level", "f8"), ("free", "i8")], align=True)
@@ -31,15 +37,15 @@ class Variables(NamedTuple):
     histogram: np.ndarray
 
 
-# `place` is the variable's column in the row cache.
 DETAIL = np.dtype(
     [
         ("alpha", "f8"),
         ("low", "f8"),
         ("high", "f8"),
         ("linear", "f8"),
-        ("drift_when_exact", "f8"),
-        ("place", "i8"),
+        ("bound_when_exact", "f8"),  # the state's error bound when the gradient was last recomputed
+        ("checked_alpha", "f8"),  # the multiplier at the last check
+        ("place", "i8"),  # the column in the row cache
     ],
     align=True,
 )
@@ -53,27 +59,35 @@ _IS_FREE = np.array([0.0, 0, 0, 1, 0, 0, 0, 0])
 def set_alpha(variables: Variables, variable: int, alpha: float, group: int) -> None:
     detail = variables.details[variable]
     detail.alpha = alpha
-    variables.status[variable] = (
-        CAN_RISE * (alpha < detail.high) | CAN_FALL * (alpha > detail.low) | group << GROUP_SHIFT
-    )
+    status = group << GROUP_SHIFT
+    if alpha < detail.high:
+        status |= CAN_RISE
+    if alpha > detail.low:
+        status |= CAN_FALL
+    variables.status[variable] = status
 
 
-@bare_helper
+@bare_unit
 def measure_gap(variables: Variables, active: np.ndarray, groups: int) -> float:
     """Fill in the extents of the active variables and return their gap, or NaN if a gradient is not finite."""
     gap = -np.inf
     for group in range(groups):
-        most, least, free_sum, free = -np.inf, np.inf, 0.0, 0.0
+        most, least = -np.inf, np.inf
+        free_sum = free = 0.0
         for variable in active:
             gradient = variables.gradient[variable]
             kind = np.uint64((variables.status[variable] ^ group << GROUP_SHIFT) & 7)
             rise, fall = gradient + _RISE_BARRIER[kind], gradient + _FALL_BARRIER[kind]
-            most, least = rise if rise > most else most, fall if fall < least else least
-            free_sum, free = free_sum + gradient * _IS_FREE[kind], free + _IS_FREE[kind]
+            most = rise if rise > most else most
+            least = fall if fall < least else least
+            free_sum += gradient * _IS_FREE[kind]
+            free += _IS_FREE[kind]
         if free_sum != free_sum:
             return np.nan
         extent = variables.extents[group]
-        extent.most, extent.least, extent.free = most, least, free
+        extent.most = most
+        extent.least = least
+        extent.free = free
         if free:
             extent.level = free_sum / free
         else:
@@ -85,7 +99,7 @@ def measure_gap(variables: Variables, active: np.ndarray, groups: int) -> float:
 @bare_helper
 def _cutoff(variables: Variables, active: np.ndarray, status: int, edge: float, span: float, wanted: int) -> float:
     """How far from `edge`, as a share of `span`, the `wanted` nearest variables reach. Judged from a sample."""
-    histogram, step = variables.histogram, max(wanted // 32, len(active) // 4096) | 1
+    histogram, step = variables.histogram, max(wanted // _SAMPLE_PER_CHOICE, len(active) // _LARGEST_SAMPLE) | 1
     for k in range(BINS):
         histogram[k] = 0
     for k in range(0, len(active), step):
@@ -121,7 +135,10 @@ def add_violators(
     sign, edge = (1.0, extent.most) if status & CAN_RISE else (-1.0, extent.least)
     span = sign * (extent.least - extent.most)
     reach = _cutoff(variables, active, status, edge, span, int(spread * wanted)) * abs(span)
-    found, worst, mask = 0, -1, ~(FREE ^ status & FREE)
+    mask = ~(FREE ^ status & FREE)  # ignores the other direction
+    found = 0
+    worst = -1
+    # Counting with the comparison, here and below, leaves no branch to mispredict.
     for variable in active:
         distance = sign * (edge - variables.gradient[variable])
         eligible = (variables.status[variable] & mask == status) & (distance < reach)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastevo._native.bare import bare_helper
+from fastevo._native.bare import bare_helper, lazy_unit
 
-MAX_FREE = 768
+MAX_FREE = 768  # Beyond this many, factorising costs more than the steps that it saves.
+_RIDGE = 1e-15  # for each variable, relative to the diagonal: the size of the rounding errors
 
 
-class Face(NamedTuple):
+class FreeSetFactor(NamedTuple):
     """The free variables. One *pivot* in each group takes up the others' changes, which keeps the group's sum."""
 
     factor: np.ndarray  # (free, free), upper triangle
@@ -31,7 +32,7 @@ def _room(members: np.ndarray, k: int, direction: float) -> float:
 
 
 @bare_helper
-def _list_free(face: Face, members: np.ndarray) -> int:
+def _list_free(free_set: FreeSetFactor, members: np.ndarray) -> int:
     """Choose as pivots the members farthest from their bounds, then list and count the other free ones."""
     count = 0
     for group in range(2):
@@ -39,30 +40,31 @@ def _list_free(face: Face, members: np.ndarray) -> int:
         for k in range(len(members)):
             member = members[k]
             room = min(member.alpha - member.low, member.high - member.alpha)
-            if member.group == group and room > 0 and count < len(face.moving):
-                face.moving[count] = pivot if room > widest else k
-                count += widest > 0
+            if member.group == group and room > 0 and count < len(free_set.moving):
+                if widest > 0:
+                    free_set.moving[count] = pivot if room > widest else k
+                    count += 1
                 if room > widest:
                     pivot, widest = k, room
-        face.pivots[group] = pivot
+        free_set.pivots[group] = pivot
     return count
 
 
 @bare_helper
-def _factorise(face: Face, count: int, matrix: np.ndarray, stride: int, members: np.ndarray) -> bool:
+def _factorise(free_set: FreeSetFactor, count: int, matrix: np.ndarray, stride: int, members: np.ndarray) -> bool:
     """Set up the slope and the curvature's Cholesky factor. Returns False if the kernel is not positive enough."""
     for a in range(count):
-        i, row = face.moving[a], face.factor[a]
-        p = face.pivots[members[i].group]
-        face.slope[a] = members[i].gradient - members[p].gradient
+        i, row = free_set.moving[a], free_set.factor[a]
+        p = free_set.pivots[members[i].group]
+        free_set.slope[a] = members[i].gradient - members[p].gradient
         for b in range(a, count):
-            j = face.moving[b]
-            q = face.pivots[members[j].group]
+            j = free_set.moving[b]
+            q = free_set.pivots[members[j].group]
             row[b] = matrix[i * stride + j] - matrix[p * stride + j] - matrix[i * stride + q] + matrix[p * stride + q]
         # A ridge the size of the rounding errors makes flat directions long, so that they end at a bound.
-        row[a] += 1e-15 * (count + 8) * (abs(matrix[i * stride + i]) + abs(matrix[p * stride + p]))
+        row[a] += _RIDGE * (count + 8) * (abs(matrix[i * stride + i]) + abs(matrix[p * stride + p]))
         for b in range(a):
-            _subtract(row[a:count], face.factor[b, a], face.factor[b, a:])
+            _subtract(row[a:count], free_set.factor[b, a], free_set.factor[b, a:])
         if not row[a] > 0:
             return False
         _scale(row[a:count], 1 / np.sqrt(row[a]))
@@ -82,10 +84,10 @@ def _subtract(values: np.ndarray, factor: float, other: np.ndarray) -> None:
 
 
 @bare_helper
-def _solve_direction(face: Face, count: int) -> None:
-    factor, direction = face.factor, face.direction[:count]
+def _solve_direction(free_set: FreeSetFactor, count: int) -> None:
+    factor, direction = free_set.factor, free_set.direction[:count]
     for a in range(count):
-        direction[a] = face.slope[a]
+        direction[a] = free_set.slope[a]
     for a in range(count):
         direction[a] /= factor[a, a]
         _subtract(direction[a + 1 :], direction[a], factor[a, a + 1 :])
@@ -97,9 +99,9 @@ def _solve_direction(face: Face, count: int) -> None:
 
 
 @bare_helper
-def _remove(face: Face, count: int, gone: int) -> None:
+def _remove(free_set: FreeSetFactor, count: int, gone: int) -> None:
     """Fix a variable: rotate its row of the factor into the rows below, and leave it a row of the identity."""
-    factor = face.factor
+    factor = free_set.factor
     for a in range(gone + 1, count):
         row, rest = factor[a, a:count], factor[gone, a:]
         length = np.sqrt(row[0] * row[0] + rest[0] * rest[0])
@@ -108,7 +110,9 @@ def _remove(face: Face, count: int, gone: int) -> None:
             row[b], rest[b] = cosine * row[b] + sine * rest[b], cosine * rest[b] - sine * row[b]
     for a in range(count):
         factor[a, gone] = factor[gone, a] = 0
-    factor[gone, gone], face.slope[gone], face.moving[gone] = 1, 0, -1
+    factor[gone, gone] = 1
+    free_set.slope[gone] = 0
+    free_set.moving[gone] = -1
 
 
 @bare_helper
@@ -119,36 +123,47 @@ def _move(members: np.ndarray, k: int, direction: float, step: float) -> None:
     member.alpha = edge if step >= _room(members, k, direction) else moved
 
 
-@bare_helper
-def run_newton(face: Face, matrix: np.ndarray, stride: int, members: np.ndarray, saved: np.ndarray) -> None:
+@lazy_unit
+def run_newton(
+    free_set: FreeSetFactor, matrix: np.ndarray, stride: int, members: np.ndarray, saved: np.ndarray
+) -> None:
     """Move the free `members`, whose multipliers are as `saved`, to their optimum, and update all gradients."""
-    count = _list_free(face, members)
-    if not _factorise(face, count, matrix, stride, members):
+    count = _list_free(free_set, members)
+    if not _factorise(free_set, count, matrix, stride, members):
         return
     for _ in range(count):
-        _solve_direction(face, count)
-        step, blocking, first_total, second_total = 1.0, -1, 0.0, 0.0
+        _solve_direction(free_set, count)
+        step = 1.0
+        blocking = -1
+        first_total = second_total = 0.0
         for a in range(count):
-            if face.moving[a] >= 0:
-                group, room = members[face.moving[a]].group, _room(members, face.moving[a], face.direction[a])
-                first_total -= face.direction[a] * (1 - group)
-                second_total -= face.direction[a] * group
+            if free_set.moving[a] >= 0:
+                group, room = (
+                    members[free_set.moving[a]].group,
+                    _room(members, free_set.moving[a], free_set.direction[a]),
+                )
+                if group == 0:
+                    first_total -= free_set.direction[a]
+                else:
+                    second_total -= free_set.direction[a]
                 if room < step:
                     step, blocking = room, a
-        pivot_room = min(_room(members, face.pivots[0], first_total), _room(members, face.pivots[1], second_total))
+        pivot_room = min(
+            _room(members, free_set.pivots[0], first_total), _room(members, free_set.pivots[1], second_total)
+        )
         if not abs(first_total) + abs(second_total) < np.inf:
             break
         if pivot_room <= step:
             step, blocking = pivot_room, -1
-        _move(members, face.pivots[0], first_total, step)
-        _move(members, face.pivots[1], second_total, step)
+        _move(members, free_set.pivots[0], first_total, step)
+        _move(members, free_set.pivots[1], second_total, step)
         for a in range(count):
-            if face.moving[a] >= 0:
-                _move(members, face.moving[a], face.direction[a], step)
-                face.slope[a] *= 1 - step
+            if free_set.moving[a] >= 0:
+                _move(members, free_set.moving[a], free_set.direction[a], step)
+                free_set.slope[a] *= 1 - step
         if blocking < 0:
             break
-        _remove(face, count, blocking)
+        _remove(free_set, count, blocking)
     for i in range(len(members)):
         change = members[i].alpha - saved[i]
         for j in range(len(members) if change else 0):

@@ -1,10 +1,7 @@
-"""The solver: rounds of SMO inside nested sets of active variables, then a check in float64.
+"""The solver's outer loop: rounds of SMO inside nested active sets, then a check in float64.
 
-When few variables lie near the margin they become a deeper *level*. The rest are set aside, and catch up in one
-product once that level's gap has fallen far enough.
-
-Kernel values are float32 for as long as that makes progress. The solver stops only on a gap for which every
-gradient that could matter was recomputed in float64; if that gap is too large, it carries on from those gradients.
+Kernel values are narrow for as long as that makes progress. The solver stops only on a gap that, with the bound on
+its error, is within the tolerance. If the check finds it too large, it carries on from the recomputed gradients.
 """
 
 from typing import Any
@@ -12,11 +9,20 @@ from typing import Any
 import numpy as np
 
 from fastevo._native.atomics import atomic_add, atomic_read, perf_counter
-from fastevo._native.bare import bare_helper, bare_jit
-from fastevo.svm.dual import jobs
-from fastevo.svm.dual.gradient import open_cache, update_gradient
-from fastevo.svm.dual.jobs import Bench, claim_item
-from fastevo.svm.dual.kkt import CAN_FALL, CAN_RISE, GROUP_SHIFT, list_near, measure_gap, share_near
+from fastevo._native.bare import bare_helper, bare_jit, bare_unit, lazy_unit
+from fastevo.svm.dual.check import check_gradients
+from fastevo.svm.dual.gradient import NOISE_FLOOR, update_gradient
+from fastevo.svm.dual.job_queue import (
+    CANCELLED,
+    EXACT,
+    NARROW,
+    NEXT_PROGRAM,
+    SECONDS_BETWEEN_SIGNAL_CHECKS,
+    SOLVED,
+    KernelWorkspace,
+    claim_item,
+)
+from fastevo.svm.dual.kkt import measure_gap
 from fastevo.svm.dual.programs import (
     CONVERGED,
     OVERFLOW,
@@ -31,276 +37,286 @@ from fastevo.svm.dual.programs import (
     store_solution,
     widen,
 )
+from fastevo.svm.dual.row_cache import open_cache
+from fastevo.svm.dual.shrinking import MAX_DEPTH, SAMPLE_ABOVE, shrink, shrink_to_sample, unshrink
 from fastevo.svm.dual.working_set import run_round
-from fastevo.svm.dual.workspace import (
-    EPSILON_32,
-    EPSILON_64,
-    FLOOR,
-    PREPARATION,
-    SECONDS_BETWEEN_SIGNAL_CHECKS,
-    Desk,
-    charge,
-)
+from fastevo.svm.dual.workspace import PREPARATION, SolverWorkspace, add_phase_time
+from fastevo.svm.kernel.precision import EPSILON_32, EPSILON_64
 
-MAX_DEPTH = 32
-SHRINK_SHARE = 0.8  # A deeper level has at most this share of the variables.
-_SAMPLE_ABOVE, _SAMPLE_SHARE = 3000, 0.25  # A cold start on more variables begins with this share of the rows.
-_ALWAYS_WIDE = 64  # variables: float32 would save less than the check costs
-_PATIENCE, _PATIENCE_A_VARIABLE = 50_000_000, 10_000  # effort without a gap halving
-# Data of so few rows are solved far past the tolerance, which takes microseconds unless patience runs out. Every
-# route to one kernel matrix then gives the same multipliers.
-_TINY, _TINY_PATIENCE = 160, 3000
-
-
-@bare_helper
-def _enter_level(desk: Desk, count: int, goal: float) -> None:
-    """Make the `count` variables that are listed after the active ones the next level."""
-    ledger = desk.ledger[0]
-    outer, level = desk.levels[ledger.depth], desk.levels[ledger.depth + 1]
-    level.start, level.stop, level.goal = outer.stop, outer.stop + count, max(outer.goal, goal)
-    for k in range(level.start, level.stop):
-        desk.saved[k] = desk.variables.details[desk.listed[k]].alpha
-    ledger.depth += 1
+# Shares of the tolerance, which make the promise of precision. The rounds aim at _GOAL, or after a check of integer
+# values at _REFINING_GOAL. A gap is accepted if, with float64's noise and the error bound of two gradients, it is at
+# most _ACCEPTED. Where the bound is too wide for that, gradients are recomputed until it is within _SLACK.
+_GOAL = 0.9
+_REFINING_GOAL = 0.6
+_ACCEPTED = 0.998
+_SLACK = 0.004
+_MOST_SETBACKS = 8  # checks that do not find the gap halved
+# Work without a gap halving, in all and for each variable: before giving up, and before distrusting float32's noise.
+_PATIENCE = (50_000_000, 10_000)
+_NOISE_PATIENCE = (100_000, 50)
+_ALWAYS_EXACT = 64  # variables: a narrow precision would save less than the check costs
+# Data of so few rows are solved to this share of the tolerance, which takes microseconds unless this patience runs
+# out. Every route to one kernel matrix then gives the same multipliers.
+TINY_ROWS = 160
+_TINY_GOAL = 1e-6
+_TINY_PATIENCE = 3000
+_KEPT_NOISE = 1e-4  # of the tolerance: gradients with more are computed afresh for the next C
+_TRACE_DENSITY = 24  # entries each time that the number of rounds grows e-fold
+_IDLE_SECONDS = 5e-4  # of spinning, before a helper sleeps
 
 
 @bare_helper
-def _descend(desk: Desk, active: np.ndarray) -> bool:
-    """Start a deeper level, if few enough variables are near the margin."""
-    ledger, variables = desk.ledger[0], desk.variables
-    outer, margin, goal = desk.levels[ledger.depth], 0.12 * ledger.gap, 0.15 * ledger.gap
-    if ledger.depth == MAX_DEPTH - 1 or len(active) <= 32 or share_near(variables, active, margin) > 0.72:
-        return False
-    # Catching up is dear. A wider margin, while it holds few variables, lets the level run for longer.
-    while goal > outer.goal and share_near(variables, active, 2 * margin) < 0.33:
-        margin, goal = 2 * margin, goal / 8
-    count = list_near(variables, active, margin, desk.listed[outer.stop : outer.stop + int(SHRINK_SHARE * len(active))])
-    if count:
-        _enter_level(desk, count, goal)
-    return count > 0
-
-
-@bare_helper
-def _descend_to_sample(desk: Desk, active: np.ndarray) -> bool:
-    """Start a deeper level on a sample of the rows. Its rough solution tells cheaply where the margin lies."""
-    ledger, count = desk.ledger[0], 0
-    start, below = desk.levels[ledger.depth].stop, int(2.0**32 * _SAMPLE_SHARE ** (ledger.depth + 1.0))
-    for variable in active:
-        desk.listed[start + count] = variable
-        # Multiplying by 2**32 over the golden ratio scatters the rows evenly.
-        count += desk.variables.rows[variable] * 2654435761 & 0xFFFFFFFF < below and count < len(active) // 2
-    if count:
-        _enter_level(desk, count, 0.4 * ledger.gap)
-    return count > 0
-
-
-@bare_helper
-def _ascend(bench: Bench, desk: Desk, active: np.ndarray) -> None:
-    """Return to the level above, whose other variables catch up."""
-    ledger, stale, count, k = desk.ledger[0], desk.variables.candidates, 0, 0
-    level, outer = desk.levels[ledger.depth], desk.levels[ledger.depth - 1]
-    for variable in desk.listed[outer.start : outer.stop]:
-        is_active = active[np.uint64(min(k, len(active) - 1))] == variable
-        stale[np.uint64(count)] = variable
-        k, count = k + is_active, count + 1 - is_active
-    update_gradient(bench, desk, active, desk.saved[level.start :], stale[:count], ledger.wide)
-    ledger.depth -= 1
-
-
-@bare_helper
-def _trace(desk: Desk, n_active: int) -> None:
+def _trace(work: SolverWorkspace, n_active: int) -> None:
     """Overwrite the last entry, and move on at ever longer intervals."""
-    ledger = desk.ledger[0]
-    entry = desk.trace[ledger.traced]
-    entry[0], entry[1], entry[2] = ledger.since, ledger.gap, n_active
-    ledger.traced += ledger.traced < min(24 * np.log(1 + (ledger.rounds + 1) / 24), len(desk.trace) - 1)
+    state = work.state[0]
+    if state.traced:
+        entry = work.trace[state.trace_length]
+        entry[0] = state.phase_start
+        entry[1] = state.gap
+        entry[2] = n_active
+        due = _TRACE_DENSITY * np.log(1 + (state.rounds + 1) / _TRACE_DENSITY)
+        if state.trace_length < min(due, len(work.trace) - 1):
+            state.trace_length += 1
 
 
 @bare_helper
-def _chases_noise(ledger: Any, n_active: int, patience: int) -> bool:
+def _raise_precision(state: Any) -> None:
+    state.precision = EXACT
+    state.caching = False
+
+
+@bare_helper
+def _chases_noise(state: Any, n_active: int, patience: int) -> bool:
     """Whether float32's accumulated errors, rather than the problem, may be what keeps the gap from halving."""
-    within_noise = ledger.gap < ledger.floor * (EPSILON_32 / EPSILON_64)
-    return ledger.effort > (100_000 + 50 * n_active if within_noise else patience)
+    if state.gap < state.gap_noise_floor * (EPSILON_32 / EPSILON_64):
+        patience = _NOISE_PATIENCE[0] + _NOISE_PATIENCE[1] * n_active
+    return state.work_since_progress > patience
 
 
 @bare_helper
-def _improve(bench: Bench, desk: Desk, patience: int, may_cache: bool, traced: bool) -> int:
-    """Run rounds until all variables meet the top level's goal as far as the gradients show, or a limit is hit."""
-    ledger, status, unwinding, new_level = desk.ledger[0], CONVERGED, False, True
-    just_descended, sampling = False, ledger.shrinking and ledger.drift == 0 and not ledger.caching
+def _measure(work: SolverWorkspace) -> None:
+    """Measure the gap of the active set, and note any progress."""
+    state = work.state[0]
+    current = work.active_sets[state.depth]
+    state.gap = measure_gap(work.variables, work.listed[current.start : current.stop], state.groups)
+    _trace(work, current.stop - current.start)
+    if state.gap < current.best_gap / 2:
+        current.best_gap = state.gap
+        state.work_since_progress = 0
+
+
+@bare_helper
+def _unshrink_all(kernels: KernelWorkspace, work: SolverWorkspace) -> None:
+    state = work.state[0]
+    while state.depth:
+        current = work.active_sets[state.depth]
+        unshrink(kernels, work, work.listed[current.start : current.stop])
+    _measure(work)
+
+
+@bare_unit
+def _run_rounds(kernels: KernelWorkspace, work: SolverWorkspace, patience: int, may_cache: bool) -> int:
+    """Run rounds until all variables meet the outermost goal as far as the gradients show. Returns a status.
+
+    After a limit or a rise in precision it returns at once, and an inner active set may be left.
+    """
+    state = work.state[0]
+    may_sample = state.shrinking and state.gradient_error_bound == 0 and not state.caching
+    is_new_set = True
+    just_shrunk = False
     while True:
-        level = desk.levels[ledger.depth]
-        active = desk.listed[level.start : level.stop]
-        gap = ledger.gap = measure_gap(desk.variables, active, ledger.groups)
-        if traced:
-            _trace(desk, len(active))
-        if not gap < np.inf:
+        _measure(work)
+        current = work.active_sets[state.depth]
+        active = work.listed[current.start : current.stop]
+        goal = max(current.goal - state.gap_noise_floor, state.gap_noise_floor)
+        if not state.gap < np.inf:
             return OVERFLOW
-        if gap < level.best_gap / 2:
-            level.best_gap, ledger.effort = gap, 0
-        goal = max(level.goal - ledger.floor, ledger.floor)
-        if unwinding or gap <= goal:
-            if ledger.depth == 0:
-                return status
-            ledger.caching, new_level, sampling = False, True, False
-            _ascend(bench, desk, active)
-        elif ledger.steps and ledger.since > ledger.deadline:
+        if state.gap <= goal:
+            if state.depth == 0:
+                return CONVERGED
+            unshrink(kernels, work, active)
+            is_new_set = True
+            may_sample = False
+            continue
+
+        if state.steps and state.phase_start > state.deadline:
             return TIME_LIMIT
-        elif ledger.steps >= ledger.max_steps:
-            status, unwinding = STEP_LIMIT, True
-        elif not ledger.wide and _chases_noise(ledger, len(active), patience):
-            unwinding, ledger.wide, ledger.caching, ledger.effort = True, True, False, 0
-        elif ledger.effort > patience:
-            status, unwinding = STALLED, True
-        elif (sampling and len(active) > _SAMPLE_ABOVE and _descend_to_sample(desk, active)) or (
-            ledger.shrinking and not (ledger.caching or just_descended) and _descend(desk, active)
-        ):
-            new_level = just_descended = True
-        else:
-            if new_level and may_cache and not (ledger.wide or ledger.caching):
-                open_cache(bench, desk, active)
-            if not run_round(bench, desk, active, goal):
-                status, unwinding = ROUNDING if ledger.wide else CONVERGED, True
-                ledger.wide, ledger.caching = True, False
-            new_level = just_descended = sampling = False
+        if state.steps >= state.max_steps:
+            return STEP_LIMIT
+        if state.precision == NARROW and _chases_noise(state, len(active), patience):
+            _raise_precision(state)
+            state.work_since_progress = 0
+            return CONVERGED
+        if state.work_since_progress > patience:
+            return STALLED
+
+        may_shrink = state.shrinking and state.gradient_error_bound > 0 and not (state.caching or just_shrunk)
+        just_shrunk = may_sample and len(active) > SAMPLE_ABOVE and shrink_to_sample(work, active)
+        just_shrunk = just_shrunk or (may_shrink and shrink(work, active))
+        if just_shrunk:
+            is_new_set = True
+            continue
+        if is_new_set and may_cache and state.precision == NARROW and not state.caching:
+            open_cache(kernels, work, active)
+        is_new_set = may_sample = False
+        if not run_round(kernels, work, active, goal):
+            if state.precision == EXACT:
+                return ROUNDING
+            _raise_precision(state)
+            return CONVERGED
 
 
 @bare_helper
-def _reset_doubtful(desk: Desk, count: int, slack: float) -> int:
-    """List, as candidates, the variables whose rounding error could decide the gap, and reset their gradient."""
-    variables, drift, doubtful = desk.variables, desk.ledger[0].drift, 0
+def _apply_guess(kernels: KernelWorkspace, work: SolverWorkspace, everything: np.ndarray) -> bool:
+    """Bring gradients from multipliers of zero to the present ones. Returns whether those are other than zero."""
+    state = work.state[0]
+    if state.stored and state.precision == NARROW:
+        open_cache(kernels, work, everything)
+    add_phase_time(state, PREPARATION)
+    error = update_gradient(kernels, work, everything, work.saved, everything)
+    state.gap_noise_floor = state.linear_noise_floor + NOISE_FLOOR * error
+    return error > 0
+
+
+@bare_unit
+def _start(kernels: KernelWorkspace, work: SolverWorkspace, programs: Programs, index: int, stage: int) -> None:
+    """Set up a program at its guess."""
+    state = work.state[0]
+    count = pose(programs, index, stage, work.variables)
+    largest = 0.0
     for variable in range(count):
-        status, detail = variables.status[variable], variables.details[variable]
-        extent, gradient = variables.extents[status >> GROUP_SHIFT], variables.gradient[variable]
-        error = desk.sensitivity[variables.rows[variable]] * (drift - detail.drift_when_exact)
-        above = (status & CAN_RISE != 0) & (gradient + error >= min(extent.most, extent.least))
-        below = (status & CAN_FALL != 0) & (gradient - error <= max(extent.most, extent.least))
-        if error > slack and (above or below):
-            variables.gradient[variable], detail.drift_when_exact = detail.linear, drift
-            variables.candidates[doubtful] = variable
-            doubtful += 1
-    return doubtful
+        work.listed[variable] = variable
+        work.saved[variable] = 0
+        largest = max(largest, abs(work.variables.gradient[variable]))
+    work.active_sets[0].start = 0
+    work.active_sets[0].stop = count
+    state.linear_noise_floor = 4 * EPSILON_64 * largest
+    state.groups = count_groups(programs, index)
+    state.precision = state.first_precision if count > _ALWAYS_EXACT else EXACT
+    state.gradient_error_bound = state.narrow_travel = 0.0
+    state.caching = False
+    everything = work.listed[:count]
+    is_warm = _apply_guess(kernels, work, everything) and programs.masses[index] == 0
+    # From a cold start, a cache for all variables is kept to the end. One for an inner set would soon be dropped.
+    if not is_warm and kernels.queue.caches.shape[1] > 0 and state.precision == NARROW:
+        open_cache(kernels, work, everything)
 
 
-@bare_helper
-def _verify(bench: Bench, desk: Desk, everything: np.ndarray, slack: float) -> None:
-    """Recompute gradients in float64 until no error over `slack` is left in any that bears on the gap."""
-    ledger = desk.ledger[0]
-    drift, caching, ledger.caching = ledger.drift, ledger.caching, False
-    while True:
-        doubtful = _reset_doubtful(desk, len(everything), slack)
-        if doubtful == 0:
-            ledger.caching = caching
-            return
-        error = update_gradient(bench, desk, everything, desk.saved, desk.variables.candidates[:doubtful], True)
-        ledger.drift, ledger.floor = drift, ledger.least_floor + FLOOR * error
-        ledger.gap = measure_gap(desk.variables, everything, ledger.groups)
-
-
-@bare_helper
-def _start(desk: Desk, programs: Programs, index: int, stage: int) -> None:
-    """Set up a program at its guess, with the gradients that multipliers of zero would have."""
-    ledger, count = desk.ledger[0], pose(programs, index, stage, desk.variables)
-    ledger.least_floor = 0.0
-    for variable in range(count):
-        desk.listed[variable], desk.saved[variable] = variable, 0.0
-        ledger.least_floor = max(ledger.least_floor, 4 * EPSILON_64 * abs(desk.variables.gradient[variable]))
-    desk.levels[0].start, desk.levels[0].stop, ledger.groups = 0, count, count_groups(programs, index)
-    ledger.wide = not ledger.float32 or len(programs.rows) <= _TINY or count <= _ALWAYS_WIDE
-    ledger.drift, ledger.caching = 0.0, False
-
-
-@bare_helper
-def _carry_on(desk: Desk, programs: Programs, index: int, stage: int) -> bool:
-    """Move on to a stage, in the same precision. Returns whether the gradients and the cache are kept."""
-    ledger, variables = desk.ledger[0], desk.variables
-    growth = widen(programs, index, stage, variables)
-    # Gradients grow with the multipliers, and so do their rounding errors.
-    kept = growth if growth * ledger.floor < 1e-4 * programs.tolerances[index] else 0.0
-    for variable in range(desk.levels[0].stop):
-        detail = variables.details[variable]
-        variables.gradient[variable] = detail.linear + kept * (variables.gradient[variable] - detail.linear)
-        detail.drift_when_exact *= kept
-    ledger.drift, ledger.floor = kept * ledger.drift, kept * ledger.floor
-    ledger.caching = ledger.caching and kept > 0  # A fresh product may need rows that the cache lacks.
-    return kept > 0
-
-
-@bare_helper
-def _solve(bench: Bench, desk: Desk, programs: Programs, index: int, stage: int, traced: bool) -> None:
-    ledger, tolerance, started = desk.ledger[0], programs.tolerances[index], desk.ledger[0].since
-    entry = stage * len(programs.sides) + index
-    follows = stage > 0 and programs.outcomes[entry - len(programs.sides)].status == CONVERGED
+@lazy_unit
+def _warm_start_next_c(
+    kernels: KernelWorkspace, work: SolverWorkspace, programs: Programs, index: int, stage: int
+) -> bool:
+    """Go on from the last stage's solution, in the same precision. Returns False if it is no good start."""
+    state, variables = work.state[0], work.variables
+    everything = work.listed[: work.active_sets[0].stop]
+    last = programs.outcomes[(stage - 1) * len(programs.sides) + index]
     # Only a cold start rounds as a single fit does.
-    follows = follows and not is_saturated(desk.variables.details[: desk.levels[0].stop])
-    if not follows:
-        _start(desk, programs, index, stage)
-    top, count = desk.levels[0], desk.levels[0].stop
-    everything, last_gap, setbacks = desk.listed[:count], np.inf, 0
-    for depth in range(MAX_DEPTH):
-        desk.levels[depth].best_gap = np.inf
-    ledger.steps = ledger.block_size = ledger.depth = ledger.effort = ledger.creep = 0
-    ledger.spread, cold = 1.0, False
-    if not (follows and _carry_on(desk, programs, index, stage)):
-        if ledger.stored and not ledger.wide:
-            open_cache(bench, desk, everything)
-        charge(ledger, PREPARATION)
-        error = update_gradient(bench, desk, everything, desk.saved, everything, ledger.wide)
-        ledger.floor, cold = ledger.least_floor + FLOOR * error, error == 0 or programs.masses[index] > 0
+    if last.status != CONVERGED or is_saturated(variables.details[: len(everything)]):
+        return False
+    # Gradients grow with the multipliers, and so do their rounding errors.
+    growth = widen(programs, index, stage, variables)
+    if not growth * state.gap_noise_floor < _KEPT_NOISE * programs.tolerances[index]:
+        growth = 0.0
+    for variable in everything:
+        detail = variables.details[variable]
+        variables.gradient[variable] = detail.linear + growth * (variables.gradient[variable] - detail.linear)
+        detail.bound_when_exact *= growth
+        detail.checked_alpha *= growth
+    state.gradient_error_bound *= growth
+    state.gap_noise_floor *= growth
+    if growth == 0:
+        state.caching = False  # A fresh product may need rows that the cache lacks.
+        _apply_guess(kernels, work, everything)
+    return True
 
-    if len(programs.rows) <= _TINY:
-        top.goal = 1e-6 * tolerance
-        _improve(bench, desk, _TINY_PATIENCE, False, traced)
-    # From a cold start, a cache for all variables is kept to the end. One for a deeper level would soon be dropped.
-    if cold and bench.board.caches.shape[1] > 0 and not ledger.wide:
-        open_cache(bench, desk, everything)
-    top.goal = 0.9 * tolerance  # The rest is room for float32's errors.
+
+@bare_helper
+def _converge(kernels: KernelWorkspace, work: SolverWorkspace, tolerance: float, outcome: Any) -> int:
+    """Alternate rounds and checks. Returns a status, and notes the error that is left in the outcome."""
+    state, outermost = work.state[0], work.active_sets[0]
+    everything = work.listed[: outermost.stop]
+    patience = _PATIENCE[0] + _PATIENCE[1] * len(everything)
+    may_cache = kernels.queue.caches.shape[1] > 0
+    outermost.goal = _GOAL * tolerance
+    last_gap = np.inf
+    setbacks = 0
     while True:
-        may_cache = bench.board.caches.shape[1] > 0 and last_gap == np.inf
-        status = _improve(bench, desk, _PATIENCE + _PATIENCE_A_VARIABLE * count, may_cache, traced)
-        if status >= TIME_LIMIT:  # or an overflow
-            break
-        _verify(bench, desk, everything, 0.004 * tolerance)
-        setbacks += not ledger.gap < last_gap / 2
-        if ledger.gap + ledger.floor <= 0.99 * tolerance:
-            status = CONVERGED
-            break
-        if status == CONVERGED and (ledger.gap <= 2 * ledger.floor or setbacks > 8):
-            status = ROUNDING
+        status = _run_rounds(kernels, work, patience, may_cache)
+        if status == OVERFLOW:
+            return status
+        if status == TIME_LIMIT:
+            # There is no time to recompute anything, so the gap is a bound, or unknown while variables are set aside.
+            state.gap += np.nan if state.depth else 2 * check_gradients(kernels, work, everything, np.inf, 0.0)
+            return status
+        if state.depth:
+            _unshrink_all(kernels, work)
+        room = _ACCEPTED * tolerance - state.gap_noise_floor - state.gap
+        outcome.error = check_gradients(kernels, work, everything, room / 2, _SLACK * tolerance)
+        if not state.gap < np.inf:
+            return OVERFLOW
+        if state.gap + state.gap_noise_floor + 2 * outcome.error <= _ACCEPTED * tolerance:
+            return CONVERGED
         if status != CONVERGED:
-            break
-        if setbacks:
-            ledger.wide, ledger.caching = True, False
-        last_gap = ledger.gap
+            return status
+        if not state.gap < last_gap / 2:
+            setbacks += 1
+            _raise_precision(state)
+        if state.gap <= 2 * state.gap_noise_floor or setbacks > _MOST_SETBACKS:
+            return ROUNDING
+        if state.input_epsilon > 0 and state.precision == NARROW:
+            outermost.goal = _REFINING_GOAL * tolerance
+        last_gap = state.gap
+        may_cache = False
 
-    if traced:
-        _trace(desk, count)
-    outcome, extents = programs.outcomes[entry], desk.variables.extents
-    outcome.status, outcome.steps, outcome.gap = status, ledger.steps, max(ledger.gap, 0.0)
-    outcome.level, outcome.second_level = extents[0].level, extents[ledger.groups - 1].level
+
+@bare_helper
+def _solve_stage(kernels: KernelWorkspace, work: SolverWorkspace, programs: Programs, index: int, stage: int) -> None:
+    state, tolerance = work.state[0], programs.tolerances[index]
+    started = state.phase_start
+    for depth in range(MAX_DEPTH):
+        work.active_sets[depth].best_gap = np.inf
+    state.steps = state.block_size = state.depth = state.work_since_progress = state.steps_since_newton = 0
+    state.spread = 1.0
+    if stage == 0 or not _warm_start_next_c(kernels, work, programs, index, stage):
+        _start(kernels, work, programs, index, stage)
+    if len(programs.rows) <= TINY_ROWS:
+        work.active_sets[0].goal = _TINY_GOAL * tolerance
+        if _run_rounds(kernels, work, _TINY_PATIENCE, False) != OVERFLOW:
+            _unshrink_all(kernels, work)
+
+    outcome, extents = programs.outcomes[stage * len(programs.sides) + index], work.variables.extents
+    outcome.status = _converge(kernels, work, tolerance, outcome)
+    if outcome.status < TIME_LIMIT:
+        _trace(work, work.active_sets[0].stop)
+    outcome.steps = state.steps
+    outcome.gap = 0.0 if state.gap < 0 else state.gap
+    outcome.level = extents[0].level
+    outcome.second_level = extents[state.groups - 1].level
     outcome.most = extents[0].most
-    store_solution(programs, index, stage, desk.variables)
-    charge(ledger, PREPARATION)
-    outcome.seconds = ledger.since - started
+    store_solution(programs, index, stage, work.variables)
+    add_phase_time(state, PREPARATION)
+    outcome.seconds = state.phase_start - started
 
 
 @bare_jit
-def work(bench: Bench, desk: Desk, programs: Programs, order: np.ndarray) -> bool:
+def take_part(kernels: KernelWorkspace, work: SolverWorkspace, programs: Programs, order: np.ndarray) -> bool:
     """Solve programs while any are left, then help the other leaders. Returns False to be called again."""
-    signals, ledger = bench.board.signals, desk.ledger[0]
-    while ledger.leader >= 0:
-        turn = atomic_add(signals, jobs.NEXT_PROGRAM, 1)
+    signals, state = kernels.queue.signals, work.state[0]
+    while state.leader >= 0:
+        turn = atomic_add(signals, NEXT_PROGRAM, 1)
         if turn >= len(order):
             break
-        ledger.since = perf_counter()
+        state.phase_start = perf_counter()
         for stage in range(len(programs.scales)):
-            _solve(bench, desk, programs, order[turn], stage, turn + stage == 0)
-        atomic_add(signals, jobs.SOLVED, 1)
+            state.traced = turn == 0 and stage == 0
+            _solve_stage(kernels, work, programs, order[turn], stage)
+        atomic_add(signals, SOLVED, 1)
     started = idle_since = perf_counter()
-    while atomic_read(signals, jobs.SOLVED) < len(order) and not atomic_read(signals, jobs.CANCELLED):
-        for leader in range(len(bench.board.counters)):
-            if claim_item(bench, leader):
+    while atomic_read(signals, SOLVED) < len(order) and not atomic_read(signals, CANCELLED):
+        for leader in range(len(kernels.queue.jobs)):
+            if claim_item(kernels, leader):
                 idle_since = perf_counter()
         # Python gets to sleep for an idle thread, and to see Ctrl-C for a busy one.
-        if perf_counter() > min(idle_since + 5e-4, started + SECONDS_BETWEEN_SIGNAL_CHECKS):
+        if perf_counter() > min(idle_since + _IDLE_SECONDS, started + SECONDS_BETWEEN_SIGNAL_CHECKS):
             return False
     return True

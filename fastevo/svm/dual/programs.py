@@ -19,6 +19,10 @@ from fastevo.svm.dual.kkt import Variables, set_alpha
 
 CONVERGED, STEP_LIMIT, STALLED, ROUNDING, TIME_LIMIT, OVERFLOW = range(6)  # Pickles hold these numbers.
 START, COUNT, SLOT = range(3)
+GOLDEN_MULTIPLIER = 2654435761  # a prime near 2**32 over the golden ratio, whose multiples scatter evenly
+_MASS_TOLERANCE = 1e-14  # relative
+_SATURATED = 1 - 1e-9  # of a bound
+_CARRIED_SHARE = 0.45  # of the multipliers' sum, at their bounds. Tuned on searches.
 _MOST_GROWTH = 1e4  # Multipliers that had to shrink again from further up would lose their sum to rounding.
 
 OUTCOME = np.dtype(
@@ -30,6 +34,7 @@ OUTCOME = np.dtype(
         ("level", "f8"),  # the first group's mean gradient over its free variables
         ("second_level", "f8"),  # the last group's
         ("most", "f8"),  # the first group's largest gradient of a variable that can rise
+        ("error", "f8"),  # a bound on the error in that, and in any gradient that bears on the gap
     ],
     align=True,
 )
@@ -73,10 +78,10 @@ def _fill_to(mass: float, sides: np.ndarray, side: int, details: np.ndarray) -> 
     for k in range(count):
         missing -= sign * details[_variable(sides, side, k)].alpha
     for turn in range(2 * count):
-        if abs(missing) <= 1e-14 * mass:
+        if abs(missing) <= _MASS_TOLERANCE * mass:
             return
         # A prime above any count visits every variable once a lap.
-        detail = details[_variable(sides, side, turn % count * 2654435761 % count)]
+        detail = details[_variable(sides, side, turn % count * GOLDEN_MULTIPLIER % count)]
         if turn >= count or detail.low < detail.alpha < detail.high:
             before = detail.alpha
             detail.alpha = min(max(before + sign * missing, detail.low), detail.high)
@@ -93,7 +98,8 @@ def pose(programs: Programs, index: int, stage: int, variables: Variables) -> in
         for k in range(sides[side, COUNT]):
             total += max(sign * guess[k], 0.0)
         # A hair more keeps multipliers at their bound in spite of rounding.
-        stretch, total = mass / total * (1 + 1e-13) if mass > 0 and total > 0 else 1.0, 0.0
+        stretch = mass / total * (1 + 10 * _MASS_TOLERANCE) if mass > 0 and total > 0 else 1.0
+        total = 0.0
         for k in range(sides[side, COUNT]):
             variable, position = _variable(sides, side, k), sides[side, START] + k
             detail, bound = variables.details[variable], programs.bounds[position] * programs.scales[stage]
@@ -101,8 +107,10 @@ def pose(programs: Programs, index: int, stage: int, variables: Variables) -> in
             detail.alpha = sign * size
             detail.low = -bound if side else 0.0
             detail.high = 0.0 if side else bound
-            detail.linear, detail.drift_when_exact = programs.targets[position] + sign * programs.margin, 0.0
-            variables.gradient[variable], variables.rows[variable] = detail.linear, programs.rows[position]
+            detail.linear = programs.targets[position] + sign * programs.margin
+            detail.bound_when_exact = detail.checked_alpha = 0.0
+            variables.gradient[variable] = detail.linear
+            variables.rows[variable] = programs.rows[position]
             total += size
         lighter = min(lighter, total)
     for side in range(2):
@@ -118,7 +126,7 @@ def is_saturated(details: np.ndarray) -> bool:
     """Whether all multipliers are at their bounds, but for rounding, which then decides the intercept."""
     saturated = True
     for detail in details:
-        saturated &= abs(detail.alpha) > (1 - 1e-9) * (detail.high - detail.low)
+        saturated &= abs(detail.alpha) > _SATURATED * (detail.high - detail.low)
     return saturated
 
 
@@ -131,7 +139,7 @@ def widen(programs: Programs, index: int, stage: int, variables: Variables) -> f
         held += abs(detail.alpha) if detail.alpha == detail.low + detail.high else 0.0
     # Where bounded multipliers carry a program, all grow with the bounds. Otherwise they hardly change.
     growth = programs.scales[stage] / programs.scales[stage - 1]
-    grows = 2.2 * held > total and growth <= _MOST_GROWTH
+    grows = held > _CARRIED_SHARE * total and growth <= _MOST_GROWTH
     for side in range(2):
         for k in range(sides[side, COUNT]):
             variable, position = _variable(sides, side, k), sides[side, START] + k

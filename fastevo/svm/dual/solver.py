@@ -1,41 +1,45 @@
-"""`Solver`: runs the compiled solver on its threads, and keeps its accounts."""
+"""`Solver`: chooses a precision, runs the compiled solver on its threads, and keeps its accounts."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
 
 from fastevo._native.atomics import AbandonedError
-from fastevo.svm.dual import jobs
-from fastevo.svm.dual.jobs import Bench
-from fastevo.svm.dual.outer_loop import work
+from fastevo._native.threads import thread_team
+from fastevo.svm import costs
+from fastevo.svm.dual.job_queue import CANCELLED, SOLVED
+from fastevo.svm.dual.outer_loop import TINY_ROWS, take_part
 from fastevo.svm.dual.plans import (
     Plan,
-    Settings,
-    gains_from_stored_dots,
-    gains_from_stored_values,
-    new_board,
-    new_desk,
-    new_ledgers,
+    SolverLimits,
+    new_kernel_workspace,
+    new_queue,
+    new_solver_workspace,
+    new_states,
     plan_for,
 )
 from fastevo.svm.dual.programs import COUNT, Programs
-from fastevo.svm.kernel.blocks import dot_products, kernel_block
+from fastevo.svm.kernel.blocks import kernel_values
 from fastevo.svm.kernel.matrix import KernelMatrix
+from fastevo.svm.kernel.precision import FLOAT32, FLOAT64, Precision
 from fastevo.svm.progress import progress_bar
 from fastevo.svm.report import PHASES, FitReport
 
 _TRACE_ENTRIES = 256
+_NAP_SECONDS = 1e-4  # of a thread with nothing to help with
 
 
 class Solver:
     """Solves programs over one kernel matrix, and adds up a report of the work in `report`."""
 
-    def __init__(self, matrix: KernelMatrix, settings: Settings, report: FitReport | None = None) -> None:
-        self.matrix, self.settings, self.report = matrix, settings, report or FitReport()
-        self._source, self._stored_bytes = matrix, 0
-        self._values: np.ndarray | None = None
+    def __init__(self, matrix: KernelMatrix, limits: SolverLimits, report: FitReport | None = None) -> None:
+        self.matrix = matrix
+        self.limits = limits
+        self.report = report or FitReport()
+        self._source = matrix  # or its stored values
+        self._filled_cache: tuple[np.ndarray, Precision] | None = None
+        self._stored_bytes = 0
 
     def solve(self, programs: Programs, max_steps: int | None = None) -> None:
         """Replace the guesses in `programs` by solutions, and fill in their outcomes.
@@ -43,89 +47,119 @@ class Solver:
         A program with an empty side and no mass has nothing to solve, and is left as it is.
         """
         counts = programs.sides[:, :, COUNT]
-        sizes = counts.sum(axis=1) * ((counts.min(axis=1) > 0) | (programs.masses > 0))
+        sizes = np.where((counts.min(axis=1) > 0) | (programs.masses > 0), counts.sum(axis=1), 0)
         order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
         if not len(order):
             return
+        sizes = sizes[order]
         if not self._stored_bytes:
-            self._store(sizes)
-        settings = self.settings._replace(cache_bytes=self.settings.cache_bytes - self._stored_bytes)
-        settings = settings if max_steps is None else settings._replace(max_steps=max_steps)
-        plan = plan_for(self._source, sizes[order], settings, len(programs.scales))
-        if self._values is not None and len(order) == 1:
-            plan = plan._replace(
-                variables=max(plan.variables, len(self._values)), cache_values=0, stored_values=self._values
-            )
-        self._run(self._source, programs, order, plan, new_ledgers(self._source, plan, settings))
+            self._store(programs, sizes)
+        limits = self.limits._replace(cache_bytes=self.limits.cache_bytes - self._stored_bytes)
+        if max_steps is not None:
+            limits = limits._replace(max_steps=max_steps)
+        if self._filled_cache is not None and len(order) == 1:
+            values, precision = self._filled_cache
+            plan = plan_for(self._source, precision, sizes, limits, len(programs.scales))
+            plan = plan._replace(variables=max(plan.variables, len(values)), cache_values=0, stored_values=values)
+        else:
+            plan = plan_for(self._source, self._precision(programs, sizes[0]), sizes, limits, len(programs.scales))
+        self._run(programs, order, plan, new_states(plan, limits))
 
-    def _store(self, sizes: np.ndarray) -> None:
-        """Compute ahead what many rounds, programs or solves will share, if anything."""
-        matrix, started = self.matrix, time.perf_counter()
-        if gains_from_stored_values(matrix, sizes, self.settings):
-            rows = np.arange(len(matrix.norms))
-            self._values = kernel_block(matrix, matrix.kernel, rows, rows, self.settings.threads, wide=False)
-            self._stored_bytes = self._values.nbytes
-        elif gains_from_stored_dots(matrix, sizes, self.settings):
-            dots = dot_products(matrix, self.settings.threads)
-            self._source, self._stored_bytes = matrix.with_dots(dots), dots.nbytes
+    def _precision(self, programs: Programs, variables: int) -> Precision:
+        """The fastest one whose errors leave the check little to do."""
+        matrix = self._source
+        if len(programs.rows) <= TINY_ROWS:
+            return FLOAT64
+        for precision in matrix.narrow_precisions:
+            if precision is FLOAT32:
+                return precision
+            # A mass limits the multipliers' sum. So do the bounds, and in regression each row has only one.
+            total = programs.bounds.mean() * programs.scales[-1] * min(variables, len(programs.rows))
+            if programs.masses.all():
+                total = min(total, 2 * programs.masses.max())
+            error = matrix.input_epsilon(precision) * np.square(matrix.sensitivity).mean() * total
+            if costs.tolerates_rounding(error) and matrix.suits(precision):
+                return precision
+        return FLOAT64
+
+    def _store(self, programs: Programs, sizes: np.ndarray) -> None:
+        """Compute ahead what many programs or solves will share, if anything."""
+        matrix, limits, started = self.matrix, self.limits, time.perf_counter()
+        if not matrix.is_computed or len(programs.rows) <= TINY_ROWS or (len(sizes) == 1 and limits.solves == 1):
+            return
+        precision = self._precision(programs, sizes[0])
+        seconds = matrix.seconds_per_value(precision), matrix.seconds_per_value(FLOAT64)
+        repeated = costs.stores_for_solves(seconds[0], matrix.n_rows, sizes, limits.solves, limits.cache_bytes)
+        if repeated and precision is not FLOAT64:
+            values = kernel_values(matrix, limits.threads, precision)
+            self._filled_cache = values, precision
+        elif costs.stores_for_programs(seconds, matrix.n_rows, sizes, limits.solves, limits.cache_bytes):
+            precision = FLOAT64
+            values = kernel_values(matrix, limits.threads)
+            self._source = matrix.with_values(values)
+        else:
+            return
+        self._stored_bytes = values.nbytes
+        self._count_values(precision, matrix.n_rows**2 // 2)
         self.report.seconds["kernel values"] += time.perf_counter() - started
 
     def _starting(self, signals: np.ndarray) -> None:
         """A subclass can keep a solve's signals, to cancel it from another thread."""
 
-    def _run(
-        self, matrix: KernelMatrix, programs: Programs, order: np.ndarray, plan: Plan, ledgers: np.ndarray
-    ) -> None:
-        board, trace, started = new_board(matrix, plan), np.zeros((_TRACE_ENTRIES, 3)), time.perf_counter()
+    def _run(self, programs: Programs, order: np.ndarray, plan: Plan, states: np.ndarray) -> None:
+        queue, trace, started = new_queue(plan), np.zeros((_TRACE_ENTRIES, 3)), time.perf_counter()
+        self._starting(queue.signals)
+        workspaces = [new_kernel_workspace(plan, queue) for _ in range(plan.threads)]
 
-        self._starting(board.signals)
-
-        def cancel() -> None:
-            board.signals[jobs.CANCELLED] = 1
-
-        def take_part(thread: int) -> None:
+        def run_thread(thread: int) -> None:
             try:
-                bench = Bench(matrix.kernel, board, *matrix.scratch(matrix.kernel))
-                desk = new_desk(matrix, plan, board, ledgers[thread : thread + 1], trace)
-                while not work(bench, desk, programs, order):
-                    time.sleep(1e-4)
+                work = new_solver_workspace(plan, states[thread : thread + 1], trace)
+                while not take_part(workspaces[thread], work, programs, order):
+                    time.sleep(_NAP_SECONDS)
             except AbandonedError:
                 pass
             finally:
-                cancel()
+                queue.signals[CANCELLED] = 1
 
         def progress() -> tuple[int, float]:
-            return board.signals[jobs.SOLVED], ledgers["gap"].max()
+            return queue.signals[SOLVED], states["gap"].max()
 
         def account() -> None:
-            self._account(plan, ledgers, trace, started)
-            # A program that was interrupted has its steps only in the ledger.
-            unfinished = board.signals[jobs.SOLVED] < len(order)
-            self.report.steps += int(programs.outcomes["steps"].sum() + unfinished * ledgers["steps"].sum())
+            self._account(plan, states, trace, started)
+            self.report.steps += int(programs.outcomes["steps"].sum())
+            if queue.signals[SOLVED] < len(order):  # A program that was interrupted has its steps only in the state.
+                self.report.steps += int(states["steps"].sum())
 
         with ExitStack() as stack:
             stack.callback(account)
-            if (after := self.settings.progress_after) is not None:
+            if (after := self.limits.progress_after) is not None:
                 stack.enter_context(progress_bar(progress, len(order), programs.tolerances[order[0]], after))
-            others = []
-            if plan.threads > 1:
-                pool = stack.enter_context(ThreadPoolExecutor(plan.threads - 1, "fastevo"))
-                stack.callback(cancel)
-                others = [pool.submit(take_part, thread) for thread in range(1, plan.threads)]
-            take_part(0)
-        for other in others:
-            other.result()
+            if plan.threads == 1:
+                run_thread(0)
+            else:
+                run = stack.enter_context(thread_team(plan.threads))
+                stack.callback(queue.signals.put, CANCELLED, 1)
+                run(run_thread)
 
-    def _account(self, plan: Plan, ledgers: np.ndarray, trace: np.ndarray, started: float) -> None:
-        report, seconds = self.report, ledgers["seconds"].sum(axis=0).tolist()
+    def _count_values(self, precision: Precision, count: int) -> None:
+        if precision.integer_type is not None:
+            self.report.integer_values += count
+        elif precision is FLOAT32:
+            self.report.float32_values += count
+        else:
+            self.report.float64_values += count
+
+    def _account(self, plan: Plan, states: np.ndarray, trace: np.ndarray, started: float) -> None:
+        report, seconds = self.report, states["seconds"].sum(axis=0).tolist()
         # Leaders work side by side, so their times are scaled to add up to the wall clock's.
         scale = min((time.perf_counter() - started) / max(sum(seconds), 1e-9), 1.0)
         for phase, spent in zip(PHASES, seconds, strict=True):
             report.seconds[phase] += spent * scale
-        narrow, wide = ledgers["values"].sum(axis=0).tolist()
-        report.float32_values, report.float64_values = report.float32_values + narrow, report.float64_values + wide
-        report.rounds += int(ledgers["rounds"].sum())
-        report.threads = max(report.threads, int(plan.threads))
+        narrow, exact = states["values"].sum(axis=0).tolist()
+        self._count_values(plan.precision, narrow)
+        self._count_values(FLOAT64, exact)
+        report.rounds += int(states["rounds"].sum())
+        report.threads = max(report.threads, plan.threads)
         report.memory_bytes = max(report.memory_bytes, int(plan.leaders * plan.leader_bytes + self._stored_bytes))
         if not len(report.trace):
             trace = trace[trace[:, 2] > 0]

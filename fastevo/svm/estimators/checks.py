@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from fastevo.svm.data.rows import canonical_csr
-from fastevo.svm.kernel.matrix import FUNCTIONS
+from fastevo.svm.kernel.functions import FUNCTIONS
 
 MAX_CLASSES = 2000
 
@@ -81,28 +82,37 @@ def check_parameters(estimator: Any, own_rules: Mapping[str, Rule] | None = None
             raise InvalidParameterError(f"The {name!r} parameter of {owner} must be {wanted}. Got {value!r} instead.")
 
 
-def check_rows(estimator: Any, X: Any, reset: bool, dtypes: tuple[type, ...] = (np.float64,)) -> Any:
+def check_rows(
+    estimator: Any, X: Any, reset: bool, dtypes: tuple[type, ...] = (np.float64,), finite: bool = True
+) -> Any:
     """`X` as a finite array or canonical CSR matrix. With `reset`, the estimator learns its features.
 
-    It keeps its type if that is among `dtypes`, and otherwise gets the first of them.
+    It keeps its type if that is among `dtypes`, and otherwise gets the first of them. Without `finite`, the caller
+    checks that of a plain array, in a pass that it makes anyway.
     """
     # scikit-learn's checks take longer than a small fit, and have nothing to say about such an array.
-    if (
-        type(X) is np.ndarray
-        and X.ndim == 2
-        and X.dtype in dtypes
-        and X.size
-        and not hasattr(estimator, "feature_names_in_")
-    ):
-        with np.errstate(all="ignore"):
-            if (reset or X.shape[1] == estimator.n_features_in_) and math.isfinite(X.sum()):
-                if reset:
-                    estimator.n_features_in_ = X.shape[1]
-                return X
+    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.type in dtypes and X.dtype.isnative
+    fits = (
+        is_plain and not hasattr(estimator, "feature_names_in_") and (reset or X.shape[1] == estimator.n_features_in_)
+    )
+    if fits and (not finite or _has_finite_sum(X)):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        return X
     if sp.issparse(X) and X.format == "csr" and X.ndim == 2:
         X = canonical_csr(X)
     X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=list(dtypes))
     return canonical_csr(X) if sp.issparse(X) else X
+
+
+def _has_finite_sum(X: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        return X.dtype.kind != "f" or math.isfinite(X.sum())
+
+
+def as_sparse(matrix: Any) -> Any:
+    """CSR, in the container that scikit-learn is set to use."""
+    return (sp.csr_array if sklearn.get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(matrix)
 
 
 def check_kernel_result(matrix: Any, shape: tuple[int, int]) -> np.ndarray:
@@ -136,19 +146,28 @@ def check_values(y: np.ndarray) -> np.ndarray:
     return values
 
 
-def check_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _classes_and_places(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if y.dtype.kind in "iub" and len(y) and y.min() >= 0 and y.max() < len(y):  # Counting is faster than sorting.
+        numbers = y.astype(np.intp, copy=False)
+        present = np.bincount(numbers) > 0
+        return np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1)[numbers]
+    classes = np.unique(y)
+    return classes, np.searchsorted(classes, y)
+
+
+def check_labels(y: np.ndarray, is_pairwise: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's place among them."""
     if y.dtype.kind not in "iub":
         check_classification_targets(y)
-    classes = np.unique(y)
+    classes, places = _classes_and_places(y)
     if len(classes) < 2:
         raise ValueError(f"The number of classes has to be greater than one; got {len(classes)} class")
-    if len(classes) > MAX_CLASSES:
+    if is_pairwise and len(classes) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}, since each pair of them needs a "
             "model. If y is a regression target, use SVR."
         )
-    return classes, np.searchsorted(classes, y)
+    return classes, places
 
 
 def check_weights(sample_weight: Any, n_rows: int, uses_nu: bool = False) -> np.ndarray:

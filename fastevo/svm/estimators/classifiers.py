@@ -12,12 +12,13 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from fastevo.svm.dual.formulations import Solution, classify, largest_nu, nu_margins
-from fastevo.svm.dual.plans import Settings
+from fastevo.svm.dual.plans import SolverLimits
 from fastevo.svm.dual.solver import Solver
 from fastevo.svm.estimators.checks import check_labels, check_target
 from fastevo.svm.estimators.kernel_base import KernelMachine, Train
-from fastevo.svm.model.predictor import Predictor, class_scores, winners
+from fastevo.svm.model.predictor import Predictor
 from fastevo.svm.model.probability import FOLDS, fit_sigmoids, probabilities
+from fastevo.svm.model.votes import class_scores, winners
 
 
 def _wants_probability(estimator: Any) -> bool:
@@ -71,8 +72,8 @@ class _Classifier(ClassifierMixin, KernelMachine):
 
         return bounds, train
 
-    def _settings(self, deadline: float = math.inf) -> Settings:
-        return super()._settings(deadline)._replace(solves=1 + FOLDS * _wants_probability(self))
+    def _limits(self, deadline: float = math.inf) -> SolverLimits:
+        return super()._limits(deadline)._replace(solves=1 + FOLDS * _wants_probability(self))
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState):
@@ -123,7 +124,8 @@ class SVC(_Classifier):
     ----------
     C : float, default=1.0
         The cost of a margin violation. It may be infinite.
-    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
+    kernel : str or callable, default="rbf"
+        "rbf", "linear", "poly", "sigmoid", "laplacian", "chi2", "tanimoto" or "precomputed".
     degree, gamma, coef0 : default=3, "scale", 0.0
         The kernel's parameters. `gamma="scale"` is `1 / (n_features * X.var())`, and "auto" is `1 / n_features`.
     shrinking : bool, default=True

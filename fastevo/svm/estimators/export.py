@@ -1,12 +1,17 @@
 """Fitted estimators as scikit-learn's own. This is the one place that relies on its private attributes."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-import sklearn.svm
+from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
+from sklearn.svm import _classes
 
+_NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
+_BUILT_IN = ("linear", "poly", "rbf", "sigmoid", "precomputed")
+_AS_CALLABLE = {"laplacian": laplacian_kernel, "chi2": chi2_kernel}
 _SHARED = ("support_", "support_vectors_", "intercept_", "fit_status_", "n_iter_", "shape_fit_", "_gamma")
 _OPTIONAL = ("classes_", "class_weight_", "offset_", "n_features_in_", "feature_names_in_")
 
@@ -19,16 +24,31 @@ def every_entry_stored(matrix: np.ndarray) -> Any:
     )
 
 
+def _call_kernel(twin: Any, name: str) -> None:
+    """Make `twin` a model that was trained on its support vectors alone, under one of scikit-learn's functions."""
+    vectors = twin.support_vectors_
+    twin.kernel = partial(_AS_CALLABLE[name], gamma=twin._gamma)
+    twin._BaseLibSVM__Xfit = vectors.toarray() if sp.issparse(vectors) else vectors
+    twin.shape_fit_ = vectors.shape
+    twin.support_ = np.arange(vectors.shape[0], dtype=np.int32)
+    twin.support_vectors_ = np.empty((0, 0))
+
+
 def to_sklearn(model: Any) -> Any:
-    name = next(base.__name__ for base in type(model).__mro__ if base.__name__ in sklearn.svm.__all__)
-    twin, solution = getattr(sklearn.svm, name)(), model._predictor.solution
+    kernel = model._predictor.spec.name
+    if kernel not in _BUILT_IN and kernel not in _AS_CALLABLE:
+        raise ValueError(f"scikit-learn has no {kernel} kernel, so no model of its own is equivalent to this one.")
+    name = next(base.__name__ for base in type(model).__mro__ if base.__name__ in _NAMES)
+    twin, solution = getattr(_classes, name)(), model._predictor.solution
     parameters = {key: getattr(model, key) for key in twin.get_params()}
     if not parameters.get("probability"):
         parameters.pop("probability", None)  # Its default warns of no deprecation.
     twin.set_params(**parameters)
     for attribute in (*_SHARED, *(attribute for attribute in _OPTIONAL if hasattr(model, attribute))):
         setattr(twin, attribute, copy.deepcopy(getattr(model, attribute)))
-    twin._sparse = sp.issparse(model.support_vectors_)
+    if kernel in _AS_CALLABLE:
+        _call_kernel(twin, kernel)
+    twin._sparse = sp.issparse(twin.support_vectors_)
     lay_out: Any = every_entry_stored if twin._sparse else np.ascontiguousarray
     if twin._sparse:
         vectors = twin.support_vectors_

@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
-import sklearn
 
 from fastevo._native.threads import usable_threads
 from fastevo._stored import State
-from fastevo.svm.data.rows import canonical_csr, variance
+from fastevo.svm.data.dense import ELEMENT_TYPES
+from fastevo.svm.data.rows import canonical_csr
 from fastevo.svm.dual import programs
-from fastevo.svm.dual.formulations import Solution, enclose
-from fastevo.svm.dual.plans import Settings
+from fastevo.svm.dual.formulations import Solution, solve_one_class
+from fastevo.svm.dual.outer_loop import TINY_ROWS
+from fastevo.svm.dual.plans import NO_STEP_LIMIT, SolverLimits
 from fastevo.svm.dual.solver import Solver
 from fastevo.svm.estimators.base import BaseSVM
-from fastevo.svm.estimators.checks import check_kernel_result, check_rows, check_weights, count_rows
+from fastevo.svm.estimators.checks import as_sparse, check_kernel_result, check_rows, check_weights, count_rows
 from fastevo.svm.estimators.export import every_entry_stored, to_sklearn
 from fastevo.svm.estimators.stored import CLASSIFIER_FIELDS, check_model, from_format_1
-from fastevo.svm.kernel.matrix import OVERFLOW_MESSAGE, KernelMatrix, KernelSpec
+from fastevo.svm.kernel.functions import FUNCTIONS, KernelSpec
+from fastevo.svm.kernel.matrix import OVERFLOW_MESSAGE, KernelMatrix, scale_gamma
 from fastevo.svm.model.predictor import Finish, Predictor
 from fastevo.svm.report import FitReport
 
@@ -36,12 +39,9 @@ _SHORTFALLS = {
 
 def compile_solver() -> None:
     """Compile or load the solver now, so that a fit's clock does not include it."""
-    enclose(Solver(KernelMatrix(KernelSpec("rbf"), np.eye(2)), Settings()), np.ones(2), 1.0, 0.5)
-    KernelMatrix(KernelSpec("rbf", variance(np.eye(100))), np.eye(100))
-
-
-def _as_sparse(matrix: Any) -> Any:
-    return (sp.csr_array if sklearn.get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(matrix)
+    X = np.random.default_rng(0).normal(size=(TINY_ROWS + 1, 2))
+    matrix = KernelMatrix(KernelSpec("rbf", scale_gamma("rbf", X)), X)
+    solve_one_class(Solver(matrix, SolverLimits()), np.ones(len(X)), 0.1, 0.5)
 
 
 class KernelMachine(BaseSVM):
@@ -57,7 +57,7 @@ class KernelMachine(BaseSVM):
     max_iter: int
     n_jobs: int | None
     warm_start: bool
-    _movable = True  # Shifting all rows changes only a linear model's intercept.
+    _shift_invariant = True  # Shifting all rows changes only a linear model's intercept.
     _fitted_attributes = (
         *("support_", "n_support_", "support_vectors_", "dual_coef_", "intercept_", "shape_fit_"),
         *("n_iter_", "fit_status_", "kkt_gap_", "_gamma", "_predictor", "_kernel_rows", *CLASSIFIER_FIELDS.values()),
@@ -68,6 +68,10 @@ class KernelMachine(BaseSVM):
         """Each row's bound, and a function that trains from a solver, its rows and a guess."""
         raise NotImplementedError
 
+    def _check_rows(self, X: Any, reset: bool, finite: bool) -> Any:
+        is_dense = type(X) is np.ndarray or not sp.issparse(X)
+        return check_rows(self, X, reset, ELEMENT_TYPES if is_dense else (np.float64,), finite)
+
     def _compile(self) -> None:
         compile_solver()
 
@@ -75,7 +79,7 @@ class KernelMachine(BaseSVM):
         if self.kernel == "precomputed" and sp.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         self._kernel_rows = X if callable(self.kernel) else None
-        X = X if callable(self.kernel) else check_rows(self, X, reset=True)
+        X = X if callable(self.kernel) else self._check_rows(X, reset=True, finite=self.kernel == "precomputed")
         n_rows = count_rows(X)
         self.shape_fit_ = getattr(X, "shape", (n_rows,))
         bounds, train = self._prepare(y, check_weights(sample_weight, n_rows, hasattr(self, "nu")))
@@ -83,25 +87,27 @@ class KernelMachine(BaseSVM):
             X = check_kernel_result(self.kernel(X, X), (n_rows, n_rows))
         elif self.kernel == "precomputed" and X.shape[1] != n_rows:
             raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {n_rows}x{X.shape[1]} matrix.")
-        matrix = KernelMatrix(self._kernel_spec(X, bounds), X, self._movable)
+        limits = self._limits(deadline)
+        if not sp.issparse(X):
+            X = np.ascontiguousarray(X)
+        matrix = KernelMatrix(self._kernel_spec(X, bounds, limits.threads), X, self._shift_invariant, limits.threads)
         start = self._predictor.solution if self.warm_start and self.__sklearn_is_fitted__() else None
-        self._adopt(train(Solver(matrix, self._settings(deadline), report), X, start), report)
+        self._adopt(train(Solver(matrix, limits, report), X, start), report)
 
-    def _kernel_spec(self, X: Any, bounds: np.ndarray) -> KernelSpec:
+    def _kernel_spec(self, X: Any, bounds: np.ndarray, threads: int = 1) -> KernelSpec:
         name = "precomputed" if callable(self.kernel) else self.kernel
         if name == "precomputed":
             gamma = 0.0
         elif self.gamma == "scale":
-            spread = variance(X if bounds.all() else X[bounds > 0])
-            gamma = 1 / (X.shape[1] * spread) if spread else 1.0
+            gamma = scale_gamma(name, X if bounds.all() else X[bounds > 0], threads)
         else:
             gamma = 1 / X.shape[1] if self.gamma == "auto" else self.gamma
         return KernelSpec(name, float(gamma), float(self.coef0), int(self.degree))
 
-    def _settings(self, deadline: float = math.inf) -> Settings:
-        return Settings(
+    def _limits(self, deadline: float = math.inf) -> SolverLimits:
+        return SolverLimits(
             threads=usable_threads(self.n_jobs),
-            max_steps=2**62 if self.max_iter < 0 else min(int(self.max_iter), 2**62),
+            max_steps=NO_STEP_LIMIT if self.max_iter < 0 else min(int(self.max_iter), NO_STEP_LIMIT),
             deadline=deadline,
             cache_bytes=float(self.cache_size) * 2**20,
             shrinking=self.shrinking,
@@ -116,9 +122,11 @@ class KernelMachine(BaseSVM):
             raise ValueError(OVERFLOW_MESSAGE)
         self._predictor, self._gamma = predictor, predictor.spec.gamma
         self.support_, self.n_support_ = solution.support.astype(np.int32), solution.counts.astype(np.int32)
-        self.support_vectors_ = predictor.vectors = _as_sparse(predictor.vectors) if sparse else predictor.vectors
+        if sparse:
+            predictor.vectors = as_sparse(predictor.vectors)
+        vars(self).pop("support_vectors_", None)
         coefficients = -solution.coefficients if self._sign < 0 else solution.coefficients
-        self.dual_coef_ = _as_sparse(every_entry_stored(coefficients)) if sparse else coefficients
+        self.dual_coef_ = as_sparse(every_entry_stored(coefficients)) if sparse else coefficients
         self.intercept_ = self._sign * solution.intercepts + 0.0
         steps = solution.outcomes["steps"]
         self.n_iter_ = np.minimum(steps, 2**31 - 1).astype(np.int32) if len(solution.counts) > 1 else int(steps[0])
@@ -127,6 +135,11 @@ class KernelMachine(BaseSVM):
         report.bounded_support = solution.bounded
         report.free_support = len(solution.support) - solution.bounded
         self.fit_report_ = report
+
+    @cached_property
+    def support_vectors_(self) -> Any:
+        """In float64. The model keeps them in the type that they came in."""
+        return self._predictor.vectors.astype(np.float64, copy=False)
 
     @property
     def _sign(self) -> int:
@@ -137,7 +150,8 @@ class KernelMachine(BaseSVM):
         statuses = self._predictor.solution.outcomes["status"]
         for status in np.unique(statuses[statuses > 0]) if self.fit_status_ else ():
             reason = _SHORTFALLS[status].format(max_iter=self.max_iter, max_time=self.max_time)
-            yield f"{reason} The KKT gap is {self.kkt_gap_:.3g}, and tol is {self.tol:g}."
+            gap = "unknown" if math.isnan(self.kkt_gap_) else f"{self.kkt_gap_:.3g}"
+            yield f"{reason} The KKT gap is {gap}, and tol is {self.tol:g}."
 
     def _apply(self, X: Any, finish: Finish) -> np.ndarray:
         """Check the rows, and return `finish` of their decision values."""
@@ -145,8 +159,8 @@ class KernelMachine(BaseSVM):
         if self._kernel_rows is not None:
             X = check_kernel_result(self.kernel(X, self._kernel_rows), (count_rows(X), self.shape_fit_[0]))
         else:
-            X = check_rows(self, X, reset=False)
-        if sp.issparse(X) and not sp.issparse(self.support_vectors_):
+            X = self._check_rows(X, reset=False, finite=not self._predictor.checks_finiteness)
+        if sp.issparse(X) and not sp.issparse(self._predictor.vectors):
             raise ValueError(f"cannot use sparse input in {type(self).__name__!r} trained on dense data")
         return self._predictor.apply(X, finish, self.n_jobs)
 
@@ -157,7 +171,7 @@ class KernelMachine(BaseSVM):
             raise AttributeError("coef_ is only available when using a linear kernel")
         self._require_fitted()
         weights = self._sign * self._predictor.directions
-        weights = _as_sparse(weights) if sp.issparse(weights) else weights
+        weights = as_sparse(weights) if sp.issparse(weights) else weights
         (weights.data if sp.issparse(weights) else weights).setflags(write=False)
         return weights
 
@@ -170,6 +184,8 @@ class KernelMachine(BaseSVM):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
+        function = FUNCTIONS.get(self.kernel) if isinstance(self.kernel, str) else None
+        tags.input_tags.positive_only = function is not None and function.needs_non_negative
         return tags
 
     def _fitted_state(self) -> State:
@@ -182,7 +198,7 @@ class KernelMachine(BaseSVM):
             "training_rows": self._kernel_rows,
             "support": self.support_,
             "support_counts": self.n_support_,
-            "support_vectors": self.support_vectors_,
+            "support_vectors": predictor.vectors,
             "dual_coefficients": self.dual_coef_,
             "intercepts": self.intercept_,
             "bounded_support": predictor.solution.bounded,
@@ -209,6 +225,7 @@ class KernelMachine(BaseSVM):
             outcomes=outcomes,
             bounded=model["bounded_support"],
         )
-        vectors = canonical_csr(vectors) if sp.issparse(vectors) else vectors
+        if sp.issparse(vectors):
+            vectors = canonical_csr(vectors)
         spec = KernelSpec(**model["kernel"])
-        self._adopt(Predictor(spec, vectors, solution, model["tol"], self._movable), FitReport())
+        self._adopt(Predictor(spec, vectors, solution, model["tol"], self._shift_invariant), FitReport())

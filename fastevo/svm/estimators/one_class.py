@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from fastevo.svm.dual.formulations import Solution, enclose
+from fastevo.svm.dual.formulations import Solution, solve_one_class
 from fastevo.svm.dual.solver import Solver
 from fastevo.svm.estimators.kernel_base import KernelMachine, Train
 from fastevo.svm.model.predictor import Predictor
+from fastevo.svm.model.votes import winners
 
 
 class OneClassSVM(OutlierMixin, KernelMachine):
@@ -30,7 +31,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     """
 
     nu: float
-    _movable = False
+    _shift_invariant = False
 
     def __init__(
         self,
@@ -53,7 +54,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
 
     def _prepare(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Train]:
         def train(solver: Solver, X: Any, start: Solution | None) -> Predictor:
-            return Predictor.of(solver.matrix, X, enclose(solver, weights, self.tol, self.nu, start), self.tol)
+            return Predictor.of(solver.matrix, X, solve_one_class(solver, weights, self.tol, self.nu, start), self.tol)
 
         return weights, train
 
@@ -76,4 +77,4 @@ class OneClassSVM(OutlierMixin, KernelMachine):
 
     def predict(self, X: Any) -> np.ndarray:
         """1 for inliers and -1 for outliers, of shape (n_samples,)."""
-        return np.where(self.decision_function(X) > 0, 1, -1).astype(np.intp)
+        return 1 - 2 * self._apply(X, winners)

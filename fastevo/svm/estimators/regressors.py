@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastevo.svm.dual.formulations import Solution, regress
+from fastevo.svm.dual.formulations import Solution, regress, target_unit
 from fastevo.svm.dual.solver import Solver
 from fastevo.svm.estimators.checks import check_target, check_values
 from fastevo.svm.estimators.kernel_base import KernelMachine, Train
-from fastevo.svm.model.predictor import Predictor
+from fastevo.svm.model.predictor import LARGEST_ERROR, Predictor
 
 
 class _Regressor(RegressorMixin, KernelMachine):
@@ -25,7 +25,8 @@ class _Regressor(RegressorMixin, KernelMachine):
 
         def train(solver: Solver, X: Any, start: Solution | None) -> Predictor:
             solution = regress(solver, y, bounds, self.tol, epsilon=epsilon, nu=nu, start=start)
-            return Predictor.of(solver.matrix, X, solution, self.tol)
+            tol = min(self.tol, LARGEST_ERROR) * target_unit(y[bounds > 0])
+            return Predictor.of(solver.matrix, X, solution, tol)
 
         return bounds, train
 

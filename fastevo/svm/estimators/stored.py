@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastevo._stored import State, check_fields
+from fastevo.svm.kernel.functions import FUNCTIONS
 
 _FIELDS = (
     "kernel",  # name, gamma, coef0 and degree, as fitted
@@ -40,6 +41,8 @@ def check_model(model: State, n_features: int | None) -> None:
     """Refuse a stored model whose arrays disagree. Compiled code would read them as other values."""
     check_fields(model, _FIELDS, "model")
     check_fields(model["kernel"], ("name", "gamma", "coef0", "degree"), "model")
+    if model["kernel"]["name"] not in FUNCTIONS:
+        raise ValueError(f"This stored model has the unknown kernel {model['kernel']['name']!r}. Upgrade fastevo.")
     counts, support = model["support_counts"], model["support"]
     n_classes = 1 if model["classes"] is None else len(model["classes"])
     n_pairs = max(n_classes * (n_classes - 1) // 2, 1)

@@ -1,320 +1,334 @@
-"""Kernel values, a tile at a time, and the fused product `out += weights @ K(sources, targets)`.
+"""Kernel values, a tile at a time, and the fused product `weights @ K(rows, columns)` that stores none.
 
-A few *targets* are transposed into a panel, one to a lane. Each *source* then meets the whole panel in three
-steps that stay in the first-level cache: a row of dot products, the kernel's function of those, and either a
-weighted sum or a store. A value does not depend on its place in a tile, so work can be split in any way.
+A few columns are transposed into a panel, one to a lane. A tile of rows then meets the panel in three steps that stay
+in the first-level cache: sums over the features, the kernel's link function, and either a weighted sum or a store. A
+value does not depend on its place in a tile, so work can be split in any way.
 """
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastevo._native.bare import bare_helper, bare_jit
+from fastevo._native.bare import bare_helper, bare_jit, bare_unit, lazy_unit
 from fastevo._native.simd import (
     PANEL_BYTES,
     SQUARE,
     add_to,
-    exp2,
     full_like,
-    load_first,
+    lane_sum,
     load_panel,
-    minimum,
     prefetch,
     store,
-    store_transposed,
+    transpose,
     width,
 )
+from fastevo._native.words import reinterpret
+from fastevo.svm.data.dense import FLOAT32, Elements, padded, read_rows
+from fastevo.svm.kernel.functions import apply_link
+from fastevo.svm.kernel.terms import INT16_PRODUCT, ROWS_AT_A_TIME, sum_along, sum_dense, sum_integers, sum_sparse
 
-# Where a row of dot products comes from. DIFFERENCES is dense too, and sums squared differences instead: no
-# digits cancel, however far from the centre the rows lie.
-DENSE, DIFFERENCES, SPARSE, PRECOMPUTED = range(4)
-# The function applied to them.
-LINEAR, POLYNOMIAL, RBF, SIGMOID = range(4)
+DENSE, SPARSE, PRECOMPUTED = range(3)
+PACKED = -1  # the kind of elements that are centred, scaled and in the scratch's precision already
 LANES = PANEL_BYTES // 4  # Buffers are padded to whole panels of float32, and so of float64.
-TILE = 32  # sources at a time
-_TANH_TO_EXP2 = 2 / math.log(2)
+TILE = ROWS_AT_A_TIME * SQUARE  # rows
+NOT_SYMMETRIC = -1
 
 
-class Rows(NamedTuple):
-    values: np.ndarray  # flat
+class Side(NamedTuple):
+    """The rows of data on one side of a kernel matrix."""
+
+    values: Elements
+    stride: int  # from one row to the next, unless sparse
     features: np.ndarray  # sparse only: the column of each value
     starts: np.ndarray  # sparse only: where each row's values start
-    offsets: np.ndarray  # what each row adds to an RBF's exponent
-    stride: int  # from one row to the next in `values`, unless sparse
+    offsets: np.ndarray  # of each row, for the link function
+    units: np.ndarray  # integers only: what 1 stands for in each row
 
 
 class Kernel(NamedTuple):
-    """A kernel function and the rows on its two sides. Rows are read as `(x - center) * scale`."""
+    """A kernel in one precision. Dense input is read as `(x - center) * scale`."""
 
     storage: int
-    function: int
+    term: int
+    link: int
     scale: float
     coef0: float
     degree: int
     center: np.ndarray  # dense only
-    sources: Rows
-    targets: Rows
+    words: int  # in a row, dense only
+    rows: Side
+    columns: Side
 
 
 class Scratch(NamedTuple):
-    """One thread's buffers. Their float type decides the precision of the kernel values."""
+    """One thread's buffers. Their float type is that of the kernel values."""
 
-    panel: np.ndarray  # (features rounded up to whole squares, lanes), flat
-    offsets: np.ndarray  # (lanes,)
+    panel: np.ndarray  # (padded words, lanes), flat
     tile: np.ndarray  # (TILE, lanes), flat
-    sources: np.ndarray  # (sources at a time, features rounded up likewise), dense only
-    starts: np.ndarray  # (2 * SQUARE,) integers, dense only
+    column_offsets: np.ndarray  # (lanes,)
+    column_units: np.ndarray  # (lanes,)
+    converted_rows: np.ndarray  # (rows in a batch, padded words), flat, unless they come packed
+    converted_columns: np.ndarray  # (SQUARE, padded words), likewise
+    row_starts: np.ndarray  # (rows in a batch,) of their values
+    square_starts: np.ndarray  # (2 * SQUARE,) the same for a square that is transposed, and for the next
     places: np.ndarray  # sparse only: each feature's place in the panel, or 0 for its row of zeros
 
 
-class Sums(NamedTuple):
-    """Where a product goes. The k-th weights of the sources before `ends[s]` add to `out[outputs[s, k]:]`."""
+class Output(NamedTuple):
+    """Where kernel values go: into weighted sums or, without `targets`, into a block.
 
-    weights: np.ndarray  # (sums for each source, sources), flat
+    The k-th weights of the rows before `ends[s]` add to `sums[targets[s, k] + column]`.
+
+    If the rows from `symmetric_from` on are also the columns of the same number, each panel needs only the rows up to
+    its own. A block then gets the values' mirror image too. Of a single sum, `block[panel, row - symmetric_from]`
+    gets what the panel's columns add to each earlier row.
+    """
+
+    weights: np.ndarray  # (sums for each row, rows), flat
     ends: np.ndarray
-    outputs: np.ndarray
-    out: np.ndarray  # float64, with room for the targets rounded up to whole panels
+    targets: np.ndarray
+    sums: np.ndarray  # float64, with room for the columns rounded up to whole panels
+    block: np.ndarray  # flat, with rows and columns padded likewise
+    stride: int  # of the block
+    first_column: int  # the number of the first of the columns
+    symmetric_from: int
 
 
 @bare_helper
 def row_stride(size: int) -> int:
-    """Whole panels, and a little more so that a matrix's rows do not compete for the same cache sets."""
+    """Whole panels, and a cache line more so that a matrix's rows do not compete for the same cache sets."""
     return (size + LANES - 1) // LANES * LANES + 16
 
 
 @bare_helper
-def _read(values: np.ndarray, start: int, ahead: int, first: int, center: np.ndarray) -> Any:
-    """A row's centred features from `first` on, while memory delivers the same of a row that comes later."""
-    prefetch(values, ahead + first)
-    return load_first(values, start + first, len(center) - first) - load_first(center, first, len(center) - first)
+def block_size(size: int) -> int:
+    """The values that a symmetric block of this size takes up."""
+    return padded(size) * row_stride(size)
 
 
 @bare_helper
-def _load_dense_sources(rows: Rows, chosen: np.ndarray, center: np.ndarray, scale: float, out: np.ndarray) -> None:
-    for k in range(len(chosen)):
-        start, ahead = chosen[k] * rows.stride, chosen[min(k + 2, len(chosen) - 1)] * rows.stride
-        for first in range(0, len(center), SQUARE):
-            store(out, k * out.shape[1] + first, _read(rows.values, start, ahead, first, center) * scale)
+def _locate(kernel: Kernel, side: Side, chosen: np.ndarray, converted: np.ndarray, starts: np.ndarray) -> None:
+    """Find where dense rows start among packed values, or convert them and find where they start in `converted`."""
+    packed = side.values.kind == PACKED
+    if not packed:
+        read_rows(side.values, chosen, kernel.center, kernel.scale, converted)
+    for k in range(len(starts)):
+        place = min(k, len(chosen) - 1)
+        starts[k] = chosen[place] * side.stride if packed else place * padded(kernel.words)
 
 
 @bare_helper
-def _pack_dense(rows: Rows, chosen: np.ndarray, center: np.ndarray, scale: float, scratch: Scratch) -> None:
-    """Transpose the first panel of the chosen rows, a square at a time."""
-    lanes, values, starts = width(load_panel(scratch.panel, 0)), rows.values, scratch.starts
+def _fill_dense_panel(kernel: Kernel, columns: np.ndarray, scratch: Scratch) -> None:
+    """Transpose the first panel's worth of the columns. Spare lanes repeat the last."""
+    side, starts = kernel.columns, scratch.square_starts
+    lanes = width(load_panel(scratch.panel, 0))
+    packed = side.values.kind == PACKED
+    values = reinterpret(side.values.memory, scratch.panel) if packed else scratch.converted_columns
     for lane in range(0, lanes, SQUARE):
-        for k in range(2 * SQUARE):
-            starts[k] = chosen[min(lane + k, len(chosen) - 1)] * rows.stride
-        for first in range(0, len(center), SQUARE):
-            square = (
-                _read(values, starts[0], starts[8], first, center) * scale,
-                _read(values, starts[1], starts[9], first, center) * scale,
-                _read(values, starts[2], starts[10], first, center) * scale,
-                _read(values, starts[3], starts[11], first, center) * scale,
-                _read(values, starts[4], starts[12], first, center) * scale,
-                _read(values, starts[5], starts[13], first, center) * scale,
-                _read(values, starts[6], starts[14], first, center) * scale,
-                _read(values, starts[7], starts[15], first, center) * scale,
-            )
-            store_transposed(scratch.panel, first * lanes + lane, lanes, square)
+        # Packed columns cost nothing to locate, so the next square's are too, and fetched ahead.
+        chosen = columns[min(lane, len(columns) - 1) : lane + (2 * SQUARE if packed else SQUARE)]
+        _locate(kernel, side, chosen, scratch.converted_columns, starts)
+        for first in range(0, kernel.words, SQUARE):
+            for k in range(SQUARE, 2 * SQUARE):
+                prefetch(values, starts[k] + first)
+            transpose(values, starts, first, scratch.panel, first * lanes + lane, lanes)
 
 
-@bare_helper
-def _pack_sparse(rows: Rows, chosen: np.ndarray, scale: float, panel: np.ndarray, places: np.ndarray) -> None:
+@lazy_unit
+def _fill_sparse_panel(side: Side, columns: np.ndarray, scratch: Scratch) -> None:
     """The panel gets a row only for features that occur, so it is small however wide the data are."""
+    panel, places = scratch.panel, scratch.places
+    values = reinterpret(side.values.memory, panel)
     zeros = full_like(load_panel(panel, 0), 0)
     store(panel, 0, zeros)
     used = 0
-    for lane in range(len(chosen)):
-        for entry in range(rows.starts[chosen[lane]], rows.starts[chosen[lane] + 1]):
-            feature = rows.features[np.uint64(entry)]
+    for lane in range(len(columns)):
+        for entry in range(side.starts[columns[lane]], side.starts[columns[lane] + 1]):
+            feature = side.features[np.uint64(entry)]
             if places[feature] == 0:
                 used += 1
                 places[feature] = used
                 store(panel, used * width(zeros), zeros)
-            panel[np.uint64(places[feature] * width(zeros) + lane)] = rows.values[np.uint64(entry)] * scale
+            panel[np.uint64(places[feature] * width(zeros) + lane)] = values[np.uint64(entry)]
 
 
-@bare_helper
-def _forget_places(rows: Rows, chosen: np.ndarray, places: np.ndarray) -> None:
-    for row in chosen:
-        for entry in range(rows.starts[row], rows.starts[row + 1]):
-            places[rows.features[np.uint64(entry)]] = 0
+@lazy_unit
+def _forget_places(side: Side, columns: np.ndarray, places: np.ndarray) -> None:
+    for column in columns:
+        for entry in range(side.starts[column], side.starts[column + 1]):
+            places[side.features[np.uint64(entry)]] = 0
 
 
-@bare_helper
-def _dense_dots(kernel: Kernel, sources: np.ndarray, panel: np.ndarray, tile: np.ndarray) -> None:
-    """Four sources share each load of the panel, which keeps the multipliers busy."""
-    last = len(sources) - 1
-    zeros = full_like(load_panel(panel, 0), 0)
-    lanes = width(zeros)
-    for k in range(0, last + 1, 4):
-        a, b, c, d = (
-            sources[k],
-            sources[min(k + 1, last)],
-            sources[min(k + 2, last)],
-            sources[min(k + 3, last)],
-        )
-        sum_a = sum_b = sum_c = sum_d = zeros
-        if kernel.storage == DIFFERENCES:
-            for feature in range(len(kernel.center)):
-                x = load_panel(panel, feature * lanes)
-                to_a, to_b, to_c, to_d = x - a[feature], x - b[feature], x - c[feature], x - d[feature]
-                sum_a, sum_b = sum_a - to_a * to_a, sum_b - to_b * to_b
-                sum_c, sum_d = sum_c - to_c * to_c, sum_d - to_d * to_d
-        else:
-            for feature in range(len(kernel.center)):
-                x = load_panel(panel, feature * lanes)
-                sum_a, sum_b = sum_a + x * a[feature], sum_b + x * b[feature]
-                sum_c, sum_d = sum_c + x * c[feature], sum_d + x * d[feature]
-        store(tile, k * lanes, sum_a)
-        store(tile, (k + 1) * lanes, sum_b)
-        store(tile, (k + 2) * lanes, sum_c)
-        store(tile, (k + 3) * lanes, sum_d)
-
-
-@bare_helper
-def _sparse_dots(rows: Rows, chosen: np.ndarray, panel: np.ndarray, places: np.ndarray, tile: np.ndarray) -> None:
-    zeros = full_like(load_panel(panel, 0), 0)
-    lanes, one = width(zeros), np.uint64(1)
-    for k in range(len(chosen)):
-        start, stop = rows.starts[chosen[k]], rows.starts[chosen[k] + 1]
-        # Two sums, since each multiply-add must wait for the one before it.
-        even = odd = zeros
-        for pair in range((stop - start) >> 1):
-            entry = np.uint64(start + 2 * pair)
-            even = even + load_panel(panel, places[rows.features[entry]] * lanes) * rows.values[entry]
-            odd = odd + load_panel(panel, places[rows.features[entry + one]] * lanes) * rows.values[entry + one]
-        if (stop - start) & 1:
-            even = even + load_panel(panel, places[rows.features[stop - 1]] * lanes) * rows.values[stop - 1]
-        store(tile, k * lanes, even + odd)
-
-
-@bare_helper
-def _look_up(kernel: Kernel, sources: np.ndarray, targets: np.ndarray, tile: np.ndarray) -> None:
+@lazy_unit
+def _look_up(values: np.ndarray, stride: int, rows: np.ndarray, columns: np.ndarray, tile: np.ndarray) -> None:
     zeros = full_like(load_panel(tile, 0), 0)
-    for k in range(len(sources)):
+    for k in range(len(rows)):
         store(tile, k * width(zeros), zeros)
-        for lane in range(len(targets)):
-            entry = sources[k] * kernel.sources.stride + targets[lane] * kernel.targets.stride
-            tile[np.uint64(k * width(zeros) + lane)] = kernel.targets.values[np.uint64(entry)]
+        row, out = values[rows[k] * stride :], tile[k * width(zeros) :]
+        for lane in range(len(columns)):
+            out[lane] = row[np.uint64(columns[lane])]
 
 
 @bare_helper
-def _apply_function(kernel: Kernel, sources: np.ndarray, offsets: np.ndarray, tile: np.ndarray) -> None:
-    target_offsets = load_panel(offsets, 0)
-    for k in range(0 if kernel.function == LINEAR else len(sources)):
-        dots = load_panel(tile, k * width(target_offsets))
-        if kernel.function == RBF:
-            values = exp2(minimum(0, dots + target_offsets + kernel.sources.offsets[np.uint64(sources[k])]))
-        elif kernel.function == SIGMOID:
-            values = 1 - 2 / (1 + exp2(minimum(60, (dots + kernel.coef0) * _TANH_TO_EXP2)))
-        else:
-            base, values, degree = dots + kernel.coef0, full_like(dots, 1), kernel.degree
-            while degree:
-                if degree & 1:
-                    values = values * base
-                base, degree = base * base, degree >> 1
-        store(tile, k * width(dots), values)
+def _gather(values: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with the chosen values, if there are any to choose from, and then with repeats of the last."""
+    for lane in range(len(out) if len(values) else 0):
+        out[lane] = values[np.uint64(chosen[np.uint64(min(lane, len(chosen) - 1))])]
 
 
 @bare_helper
-def _add_weighted(tile: np.ndarray, weights: np.ndarray, out: np.ndarray, offset: int) -> None:
-    total = full_like(load_panel(tile, 0), 0)
-    for k in range(len(weights)):
-        total = total + load_panel(tile, k * width(total)) * weights[k]
-    add_to(out, offset, total)
+def _fill_tile(kernel: Kernel, rows: np.ndarray, starts: np.ndarray, columns: np.ndarray, scratch: Scratch) -> None:
+    side = kernel.rows
+    if kernel.storage == SPARSE:
+        sum_sparse(kernel.term, side, rows, kernel.scale, scratch)
+    elif kernel.storage == PRECOMPUTED and side.values.kind == FLOAT32:
+        _look_up(reinterpret(side.values.memory, np.float32), side.stride, rows, columns, scratch.tile)
+    elif kernel.storage == PRECOMPUTED:
+        _look_up(reinterpret(side.values.memory, np.float64), side.stride, rows, columns, scratch.tile)
+    elif kernel.term >= INT16_PRODUCT:
+        sum_integers(kernel.term, side, rows, starts, kernel.words, scratch)
+    else:
+        values = reinterpret(side.values.memory, scratch.tile) if side.values.kind == PACKED else scratch.converted_rows
+        sum_dense(kernel.term, values, starts, kernel.words, scratch.panel, scratch.tile)
+    apply_link(kernel, rows, scratch.column_offsets, scratch.tile)
 
 
 @bare_helper
-def evaluate(
-    kernel: Kernel,
-    scratch: Scratch,
-    sources: np.ndarray,
-    targets: np.ndarray,
-    sums: Sums,
-    block: np.ndarray,
-    stride: int,
-) -> None:
-    """Compute `K(sources, targets)`. With a stride, store its rows that far apart in `block`; else add to `sums`."""
-    panel, tile, storage = scratch.panel, scratch.tile, kernel.storage
+def _store_tile(output: Output, first: int, count: int, column: int, n_columns: int, scratch: Scratch) -> None:
+    tile, block, starts = scratch.tile, output.block, scratch.square_starts
     lanes = width(load_panel(tile, 0))
-    for start in range(0, len(sources), len(scratch.sources)):
-        stop = min(start + len(scratch.sources), len(sources))
-        _load_dense_sources(kernel.sources, sources[start:stop], kernel.center, kernel.scale, scratch.sources)
-        for column in range(0, len(targets), lanes):
-            packed = targets[column : column + lanes]
-            for lane in range(lanes if kernel.function == RBF else 0):
-                scratch.offsets[lane] = kernel.targets.offsets[packed[min(lane, len(packed) - 1)]]
-            if storage == SPARSE:
-                _pack_sparse(kernel.targets, packed, kernel.scale * kernel.scale, panel, scratch.places)
-            else:
-                _pack_dense(kernel.targets, targets[column:], kernel.center, kernel.scale, scratch)
-            first, segment = start, 0
+    for k in range(count):
+        store(block, (first + k) * output.stride + column, load_panel(tile, k * lanes))
+    if output.symmetric_from != NOT_SYMMETRIC:
+        for lane in range(0, n_columns, SQUARE):
+            for k in range(SQUARE):
+                starts[k] = k * lanes + lane
+            for k in range(0, min(count, column - first), SQUARE):
+                transpose(tile, starts, k * lanes, block, (column + lane) * output.stride + first + k, output.stride)
+
+
+@bare_helper
+def _add_tile(output: Output, first: int, count: int, column: int, segment: int, n_rows: int, tile: np.ndarray) -> None:
+    zeros = full_like(load_panel(tile, 0), 0)
+    for sum_index in range(output.targets.shape[1]):
+        weights = output.weights[sum_index * n_rows + first :]
+        total = zeros
+        for k in range(count):
+            total = total + load_panel(tile, k * width(zeros)) * weights[k]
+        add_to(output.sums, output.targets[segment, sum_index] + column, total)
+
+
+@lazy_unit
+def _add_mirror_image(output: Output, first: int, count: int, column: int, tile: np.ndarray) -> None:
+    """What a panel's columns add to the tile's rows. Only float64 has a use for this."""
+    weights = load_panel(output.weights, column)
+    lanes = width(weights)
+    out = reinterpret(output.block, tile)[(column - output.first_column) // lanes * output.stride :]
+    for row in range(max(first, output.symmetric_from), min(first + count, column)):
+        out[row - output.symmetric_from] = lane_sum(load_panel(tile, (row - first) * lanes) * weights)
+
+
+@bare_unit
+def evaluate(kernel: Kernel, scratch: Scratch, rows: np.ndarray, columns: np.ndarray, output: Output) -> None:
+    """Compute `K(rows, columns)` into the output."""
+    lanes = width(load_panel(scratch.tile, 0))
+    symmetric = output.symmetric_from != NOT_SYMMETRIC
+    n_rows = min(len(rows), output.first_column + len(columns)) if symmetric else len(rows)
+    for batch_start in range(0, n_rows, len(scratch.row_starts)):
+        batch = rows[batch_start : min(batch_start + len(scratch.row_starts), n_rows)]
+        if kernel.storage == DENSE:
+            _locate(kernel, kernel.rows, batch, scratch.converted_rows, scratch.row_starts[: len(batch)])
+        for offset in range(0, len(columns), lanes):
+            column = output.first_column + offset
+            stop = batch_start + len(batch)
+            if symmetric:
+                stop = min(stop, column + lanes)
+            if stop <= batch_start:
+                continue
+            in_panel = columns[offset : offset + lanes]
+            _gather(kernel.columns.offsets, in_panel, scratch.column_offsets)
+            _gather(kernel.columns.units, in_panel, scratch.column_units)
+            if kernel.storage == SPARSE:
+                _fill_sparse_panel(kernel.columns, in_panel, scratch)
+            elif kernel.storage == DENSE:
+                _fill_dense_panel(kernel, columns[offset:], scratch)
+            first = batch_start
+            segment = 0
             while first < stop:
-                while sums.ends[segment] <= first:
+                while output.ends[segment] <= first:
                     segment += 1
-                last = min(first + TILE, stop, sums.ends[segment])
-                chosen = sources[first:last]
-                if storage == SPARSE:
-                    _sparse_dots(kernel.sources, chosen, panel, scratch.places, tile)
-                elif storage == PRECOMPUTED:
-                    _look_up(kernel, chosen, packed, tile)
+                count = min(TILE, stop - first, output.ends[segment] - first)
+                starts = scratch.row_starts[first - batch_start : first - batch_start + count]
+                _fill_tile(kernel, rows[first : first + count], starts, in_panel, scratch)
+                if output.targets.shape[1] == 0:
+                    _store_tile(output, first, count, column, len(in_panel), scratch)
                 else:
-                    _dense_dots(kernel, scratch.sources[first - start : last - start], panel, tile)
-                _apply_function(kernel, chosen, scratch.offsets, tile)
-                if stride:
-                    for k in range(last - first):
-                        store(block, (first + k) * stride + column, load_panel(tile, k * lanes))
-                else:
-                    for k in range(sums.outputs.shape[1]):
-                        weights = sums.weights[k * len(sources) + first : k * len(sources) + last]
-                        _add_weighted(tile, weights, sums.out, sums.outputs[segment, k] + column)
-                first = last
-            if storage == SPARSE:
-                _forget_places(kernel.targets, packed, scratch.places)
+                    _add_tile(output, first, count, column, segment, len(rows), scratch.tile)
+                    if symmetric and column < len(rows):
+                        _add_mirror_image(output, first, count, column, reinterpret(scratch.tile, np.float64))
+                first += count
+            if kernel.storage == SPARSE:
+                _forget_places(kernel.columns, in_panel, scratch.places)
 
 
 @bare_jit
-def evaluate_now(
-    kernel: Kernel,
-    scratch: Scratch,
-    sources: np.ndarray,
-    targets: np.ndarray,
-    sums: Sums,
-    block: np.ndarray,
-    stride: int,
-) -> None:
+def evaluate_now(kernel: Kernel, scratch: Scratch, rows: np.ndarray, columns: np.ndarray, output: Output) -> None:
     """`evaluate`, for Python to call."""
-    evaluate(kernel, scratch, sources, targets, sums, block, stride)
+    evaluate(kernel, scratch, rows, columns, output)
 
 
-@bare_helper
-def add_rows(kernel: Kernel, sources: np.ndarray, weights: np.ndarray, direction: np.ndarray) -> None:
-    """`direction += weights @ X[sources]`: under a linear kernel, all sources collapse into this one."""
-    rows = kernel.sources
-    for k in range(len(sources)):
-        row, weight = sources[k], weights[k]
+@bare_jit
+def evaluate_few(kernel: Kernel, scratch: Scratch, rows: np.ndarray, columns: np.ndarray, block: np.ndarray) -> None:
+    """Store `K(rows, columns)` in float64, for so few dense rows that transposing the columns would not pay."""
+    tile, size = scratch.tile, padded(kernel.words)
+    lanes = width(load_panel(tile, 0))
+    read_rows(kernel.rows.values, rows, kernel.center, kernel.scale, scratch.converted_rows)
+    for offset in range(0, len(columns), lanes):
+        in_panel = columns[offset : offset + lanes]
+        for lane in range(0, len(in_panel), SQUARE):
+            chosen = in_panel[lane : lane + SQUARE]
+            read_rows(kernel.columns.values, chosen, kernel.center, kernel.scale, scratch.converted_columns)
+            for k in range(len(rows)):
+                row = scratch.converted_rows[k * size : (k + 1) * size]
+                sum_along(kernel.term, row, scratch.converted_columns, tile[k * lanes + lane :])
+        _gather(kernel.columns.offsets, in_panel, scratch.column_offsets)
+        apply_link(kernel, rows, scratch.column_offsets, tile)
+        for k in range(len(rows)):
+            store(block, k * block.shape[1] + offset, load_panel(tile, k * lanes))
+
+
+@lazy_unit
+def sum_rows(kernel: Kernel, rows: np.ndarray, weights: np.ndarray, scratch: Scratch, direction: np.ndarray) -> None:
+    """`direction = weights @ X[rows]`, in float64: under a linear kernel, this one row stands for them all."""
+    side, x = kernel.rows, scratch.converted_rows
+    values = reinterpret(side.values.memory, np.float64)
+    for feature in range(len(direction)):
+        direction[feature] = 0
+    for k in range(len(rows)):
+        weight = weights[k]
         if kernel.storage == SPARSE:
-            for entry in range(rows.starts[row], rows.starts[row + 1]):
-                direction[rows.features[np.uint64(entry)]] += weight * rows.values[np.uint64(entry)]
+            for entry in range(side.starts[rows[k]], side.starts[rows[k] + 1]):
+                direction[side.features[np.uint64(entry)]] += weight * values[np.uint64(entry)]
         else:
-            values = rows.values[row * rows.stride :]
-            for feature in range(len(kernel.center)):
-                direction[feature] += weight * (values[feature] - kernel.center[feature])
+            read_rows(side.values, rows[k : k + 1], kernel.center, 1.0, x)
+            for feature in range(len(direction)):
+                direction[feature] += weight * x[feature]
 
 
-@bare_helper
-def project_rows(kernel: Kernel, targets: np.ndarray, direction: np.ndarray, out: np.ndarray) -> None:
-    """`out = X[targets] @ direction`."""
-    rows = kernel.targets
-    for k in range(len(targets)):
-        row, total = targets[k], 0.0
+@lazy_unit
+def project(kernel: Kernel, columns: np.ndarray, direction: np.ndarray, scratch: Scratch, out: np.ndarray) -> None:
+    """`out = X[columns] @ direction`, in float64."""
+    side = kernel.columns
+    values = reinterpret(side.values.memory, np.float64)
+    for k in range(len(columns)):
+        total = 0.0
         if kernel.storage == SPARSE:
-            for entry in range(rows.starts[row], rows.starts[row + 1]):
-                total += direction[rows.features[np.uint64(entry)]] * rows.values[np.uint64(entry)]
+            for entry in range(side.starts[columns[k]], side.starts[columns[k] + 1]):
+                total += direction[side.features[np.uint64(entry)]] * values[np.uint64(entry)]
         else:
-            values = rows.values[row * rows.stride :]
-            for feature in range(len(kernel.center)):
-                total += direction[feature] * (values[feature] - kernel.center[feature])
+            if k % SQUARE == 0:
+                read_rows(side.values, columns[k : k + SQUARE], kernel.center, 1.0, scratch.converted_columns)
+            x = scratch.converted_columns[k % SQUARE * padded(kernel.words) :]
+            for feature in range(len(direction)):
+                total += direction[feature] * x[feature]
         out[k] = total

@@ -1,4 +1,4 @@
-"""A model's weighted sums of kernel values: through the fused product, or as a plain matrix product."""
+"""A model's decision values, of shape (pairs, rows): through the fused product, or as a plain matrix product."""
 
 import math
 from functools import cached_property
@@ -7,63 +7,125 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastevo.svm.data.rows import UsedColumns, centered, linear_center
+from fastevo._native.bare import bare_jit
+from fastevo.svm import costs
+from fastevo.svm.data.rows import UsedColumns, centered, linear_center, read_only
 from fastevo.svm.dual.formulations import Solution, pair_of_coefficient
-from fastevo.svm.dual.workspace import EPSILON_32
-from fastevo.svm.kernel.blocks import kernel_block
-from fastevo.svm.kernel.matrix import KernelMatrix, KernelSpec
-from fastevo.svm.kernel.tiles import LANES, SPARSE, Kernel, Sums, evaluate_now
+from fastevo.svm.kernel.blocks import kernel_block, new_scratch, weighted_sums
+from fastevo.svm.kernel.functions import KernelSpec
+from fastevo.svm.kernel.matrix import KernelMatrix, Measured, check_finite
+from fastevo.svm.kernel.precision import EPSILON_32, FLOAT64, Precision
+from fastevo.svm.kernel.tiles import DENSE, LANES, Kernel, Scratch, evaluate_few, row_stride
+from fastevo.svm.model.votes import is_decided
 
+MOST_PANEL_PAIRS = 2**16  # With more pairs of classes, the sums of one panel of rows would take too much memory.
 _SMALL_MODEL = 512  # support vectors, up to which every value is float64
+_SMALL_BATCH = 128  # rows, likewise
+_FEW_ROWS = 4  # They would leave most lanes empty, so the support vectors take the lanes.
 _HANDFUL = 8  # support vectors
-_FEW_ROWS = 4
-_PROBES = 64  # support vectors on which float32's error is measured
-_SAFETY = 8  # No row's error is expected above this many times the worst probe's.
+_MOST_DIRECTION_VALUES = 2**22
+_PROBES = 64  # support vectors on which a narrow precision's error is measured
+_SAFETY = 8  # No row's error is expected above this many times the worst probe's, or an integer's deviation.
+_USEFUL_LABEL_ERROR = 0.1  # of the margin: with more, too many rows would be computed again
+_WEIGHT_SIZES = (1e-12, 1e12)  # that float32 multiplies without leaving its range
 
 
-def _stored_a_row(X: Any) -> int:
+def _stored_per_row(X: Any) -> int:
     return X.nnz // X.shape[0] + 1 if sp.issparse(X) else X.shape[1]
 
 
-class _Expansion:
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sp.issparse(matrix) else matrix
+
+
+@bare_jit
+def _sum_by_pair(block: np.ndarray, coefficients: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
+    """Add each row of kernel values, weighted, to a column of `out`. The `coefficients` are flat."""
+    n_classes, n_support = len(ends), ends[-1]
+    for slot in range(n_classes - 1):
+        for row in range(len(block)):
+            start = 0
+            for own in range(n_classes):
+                first, second = (slot, own) if slot < own else (own, slot + 1)
+                total = 0.0
+                for k in range(start, ends[own]):
+                    total += coefficients[np.uint64(slot * n_support + k)] * block[row, np.uint64(k)]
+                out[first * (2 * n_classes - first - 3) // 2 + second - 1, row] += total
+                start = ends[own]
+
+
+class Expansion:
+    """What is left of a model without support vectors."""
+
     def __init__(self, solution: Solution) -> None:
-        self._coefficients, self._counts = solution.coefficients, solution.counts
-        self._n_pairs, self._n_support = len(solution.intercepts), len(solution.support)
-        self._pairs = (
-            pair_of_coefficient(len(self._counts)) if self._n_pairs > 1 else np.zeros((len(self._counts), 1), np.int64)
-        )
+        self._coefficients = solution.coefficients
+        self._intercepts = solution.intercepts[:, None]
+        self._counts = solution.counts
+        self._ends = solution.counts.cumsum(dtype=np.int64)
+        self._n_pairs = len(solution.intercepts)
+        self._n_support = len(solution.support)
 
     @cached_property
-    def weights(self) -> Any:
-        """(pairs, support vectors): sparse if there are several pairs, since each uses only two classes' vectors."""
+    def _flat_coefficients(self) -> np.ndarray:
+        return read_only(self._coefficients)
+
+    @cached_property
+    def _pairs(self) -> np.ndarray:
+        return pair_of_coefficient(len(self._counts))
+
+    def weigh(self, block: np.ndarray) -> np.ndarray:
+        """(pairs, rows) sums of the kernel values in the first columns of each row of `block`."""
         if self._n_pairs == 1:
-            return self._coefficients
+            return (block[:, : self._n_support] @ self._coefficients[0])[None]
+        sums = np.zeros((self._n_pairs, len(block)))
+        _sum_by_pair(np.require(block, np.float64, "CW"), self._flat_coefficients, self._ends, sums)
+        return sums
+
+    def cost_of_a_row(self, X: Any) -> tuple[float, int]:
+        """The seconds that threads could share, and the values held beside the decision values."""
+        return 0.0, 1
+
+    def precisions(self, X: Any, only_winners: bool) -> list[Precision]:
+        """The narrow ones that may pay for this batch."""
+        return []
+
+    def values(self, X: Any, precisions: list[Precision], only_winners: bool) -> np.ndarray:
+        check_finite(X)
+        return self._intercepts.repeat(X.shape[0], axis=1)
+
+
+class LinearExpansion(Expansion):
+    """For a linear kernel or, without `vectors`, a precomputed one. Always float64."""
+
+    def __init__(self, vectors: Any, solution: Solution, shift_invariant: bool) -> None:
+        super().__init__(solution)
+        self._support = solution.support
+        self._vectors = vectors
+        self._by_direction = False
+        if vectors is None:
+            return
+        self._columns = UsedColumns(vectors)
+        self._vectors = self._columns.narrow(vectors)[0].astype(np.float64, copy=False)
+        # Coefficients sum to zero only up to rounding, which a far origin would magnify.
+        center = linear_center(self._vectors) if shift_invariant and self._n_support else np.zeros(0)
+        if center.any():
+            self._vectors = centered(self._vectors, center)
+        if sp.issparse(vectors):
+            self._by_direction = self._n_pairs <= MOST_PANEL_PAIRS
+        elif self._n_support > _HANDFUL:  # Fewer save nothing by it, and round otherwise than a precomputed kernel.
+            self._by_direction = (
+                self._n_pairs <= self._n_support or self._n_pairs * vectors.shape[1] <= _MOST_DIRECTION_VALUES
+            )
+
+    @cached_property
+    def _directions(self) -> Any:
+        if not sp.issparse(self._vectors):
+            return self.weigh(self._vectors.T)
         pairs = np.repeat(self._pairs, self._counts, axis=0).ravel()
         starts = np.arange(0, len(pairs) + 1, len(self._coefficients))
         weights = sp.csc_array((self._coefficients.T.flatten(), pairs, starts), shape=(self._n_pairs, self._n_support))
         weights.eliminate_zeros()
-        return weights.tocsr()
-
-
-class LinearExpansion(_Expansion):
-    """For a linear kernel or, without `vectors`, a precomputed one. Always float64."""
-
-    def __init__(self, vectors: Any, solution: Solution, movable: bool) -> None:
-        super().__init__(solution)
-        if vectors is not None:
-            self._columns = UsedColumns(vectors)
-            vectors = self._columns.narrow(vectors)[0]
-        self._vectors, self._support = vectors, solution.support
-        # Coefficients sum to zero only up to rounding, which a far origin would magnify.
-        self._center = linear_center(vectors) if vectors is not None and movable and self._n_support else np.zeros(0)
-        # With a handful of support vectors, weight vectors save nothing, and round otherwise than a precomputed kernel.
-        handful = self._n_support <= _HANDFUL and not sp.issparse(vectors) and not self._center.any()
-        self._by_direction = vectors is not None and not handful
-
-    @cached_property
-    def _directions(self) -> Any:
-        vectors = centered(self._vectors, self._center) if self._center.any() else self._vectors
-        return (sp.csr_array(self.weights) if sp.issparse(vectors) else self.weights) @ vectors
+        return weights.tocsr() @ self._vectors
 
     @property
     def directions(self) -> Any:
@@ -71,86 +133,138 @@ class LinearExpansion(_Expansion):
 
     @cached_property
     def _factor(self) -> Any:
-        factor = (self._directions if self._by_direction else self.weights).T
+        factor = self._directions.T
         if not sp.issparse(factor):
             return factor
-        return factor.toarray(order="C") if math.prod(factor.shape) <= 4 * factor.nnz + 2**20 else factor.tocsr()
+        is_small = math.prod(factor.shape) <= 4 * factor.nnz + _MOST_DIRECTION_VALUES // 4
+        return factor.toarray(order="C") if is_small else factor.tocsr()
 
     def cost_of_a_row(self, X: Any) -> tuple[float, int]:
-        """The seconds that threads could share, and the input values held. BLAS brings threads of its own."""
-        by_scipy = sp.issparse(X) or sp.issparse(self._factor)
-        return 1e-12 + by_scipy * 5e-10 * _stored_a_row(X) * self._n_pairs, _stored_a_row(X)
+        stored = _stored_per_row(X)
+        if not self._by_direction:
+            return self._coefficients.size * costs.SECONDS_PER_CACHED_VALUE, max(stored, self._n_support)
+        by_scipy = sp.issparse(X) or sp.issparse(self._factor)  # BLAS brings threads of its own.
+        return costs.SECONDS_PER_SCIPY_TERM * stored * self._n_pairs if by_scipy else 0.0, stored
 
-    def gains_from_float32(self, n_rows: int) -> bool:
-        return False
-
-    def sums(self, X: Any, may_round: bool, n_jobs: int | None) -> np.ndarray:
-        """(pairs, rows)."""
-        if self._by_direction:
-            X = self._columns.narrow(X)[0]
+    def values(self, X: Any, precisions: list[Precision], only_winners: bool) -> np.ndarray:
+        if self._vectors is None:
+            sums = self.weigh(X.take(self._support, axis=1))
+        elif self._by_direction:
+            sums = _dense(self._columns.narrow(X)[0] @ self._factor).T
         else:
-            X = X.take(self._support, axis=1) if self._vectors is None else X @ self._vectors.T
-        sums = X @ self._factor
-        return (sums.toarray() if sp.issparse(sums) else sums).T
+            sums = self.weigh(_dense(self._columns.narrow(X)[0] @ self._vectors.T))
+        sums += self._intercepts
+        return sums
 
 
-class KernelExpansion(_Expansion):
-    """For any other kernel. A row is float32 where its sums then stay within `tol`."""
+class KernelExpansion(Expansion):
+    """For any other kernel. A row takes the narrowest precision that settles what is asked of it."""
 
     def __init__(self, spec: KernelSpec, vectors: Any, solution: Solution, tol: float) -> None:
         super().__init__(solution)
-        self._matrix, self._tol, self._sources = KernelMatrix(spec, vectors), tol, np.arange(self._n_support)
-        self._flat_weights = np.array(self._coefficients, order="C").reshape(-1)
-        self._ends = self._counts.cumsum(dtype=np.int64)
+        self._matrix = KernelMatrix(spec, vectors)
+        self._vectors = vectors
+        self._tol = tol
+        self._all = np.arange(self._n_support)
+        self._unit_errors: dict[Precision, float] = {}
+        self._idle_scratch: list[Scratch] = []  # for a few rows, where allocating takes as long as the rest
 
     def cost_of_a_row(self, X: Any) -> tuple[float, int]:
-        """The seconds that threads could share, and the input values held."""
-        seconds = self._n_support * (self._matrix.seconds_a_value + 2e-11 * len(self._coefficients))
-        return seconds, max(_stored_a_row(X), len(self._matrix.kernel.center))
+        seconds = self._matrix.seconds_per_value() + costs.SECONDS_PER_WEIGHT * len(self._coefficients)
+        held = max(_stored_per_row(X), self._matrix.n_features if self._matrix.storage == DENSE else 1)
+        return self._n_support * seconds, held
 
-    def gains_from_float32(self, n_rows: int) -> bool:
-        return self._n_support > _SMALL_MODEL and n_rows > 2 * _PROBES and self._float32_below > 0
+    def precisions(self, X: Any, only_winners: bool) -> list[Precision]:
+        n_rows = X.shape[0]
+        if n_rows <= _FEW_ROWS or self._n_support <= _SMALL_MODEL or self._n_pairs > MOST_PANEL_PAIRS:
+            return []
+        offered = self._matrix.narrow_precisions
+        if sp.issparse(X) and self._matrix.storage != DENSE:
+            offered = [each for each in offered if each.integer_type is None]
+        if n_rows <= _SMALL_BATCH:
+            return [each for each in offered if each.integer_type is not None and only_winners]
+        return offered
 
-    def _product(self, kernel: Kernel, targets: np.ndarray, wide: bool) -> np.ndarray:
-        out, scratch = np.zeros((self._n_pairs, len(targets) + LANES)), self._matrix.scratch(kernel)[wide]
-        sums = Sums(self._flat_weights, self._ends, self._pairs * out.shape[1], out.reshape(-1))
-        evaluate_now(kernel, scratch, self._sources, targets, sums, scratch.tile, 0)
-        return out[:, : len(targets)]
+    def _scratch(self, kernel: Kernel, precision: Precision, n_rows: int) -> Scratch:
+        return new_scratch(kernel, self._matrix.n_features, precision.float_type, n_rows)
+
+    def _product(self, kernel: Kernel, precision: Precision, columns: np.ndarray) -> np.ndarray:
+        scratch = self._scratch(kernel, precision, self._n_support)
+        return weighted_sums(kernel, scratch, self._all, columns, self._flat_coefficients, self._ends, self._pairs)
+
+    def _exact_sums(self, queries: Measured, chosen: np.ndarray) -> np.ndarray:
+        kernel = self._matrix.against(queries, FLOAT64)[0]
+        is_few = len(chosen) <= _FEW_ROWS and kernel.storage == DENSE
+        fills_lanes = len(chosen) > LANES // 4 or self._n_support <= _SMALL_MODEL or kernel.storage != DENSE
+        if not is_few and fills_lanes and self._n_pairs <= MOST_PANEL_PAIRS:
+            return self._product(kernel, FLOAT64, chosen)
+        mirrored = kernel._replace(rows=kernel.columns, columns=kernel.rows)
+        if not is_few:
+            return self.weigh(kernel_block(mirrored, self._scratch(mirrored, FLOAT64, len(chosen)), chosen, self._all))
+        try:
+            scratch = self._idle_scratch.pop()
+        except IndexError:
+            scratch = self._scratch(mirrored, FLOAT64, _FEW_ROWS)
+        block = np.empty((len(chosen), row_stride(self._n_support)))
+        evaluate_few(mirrored, scratch, chosen, self._all, block)
+        self._idle_scratch.append(scratch)
+        return self.weigh(block)
 
     @cached_property
-    def _float32_below(self) -> float:
-        """The sensitivity up to which a row's float32 values stay within `tol`.
+    def _typical_sensitivity(self) -> float:
+        return float(np.median(self._matrix.sensitivity))
+
+    def _estimate_unit_error(self, precision: Precision) -> float:
+        """Times a row's sensitivity, this bounds the error in its decision values.
 
         A worst-case bound is far too cautious, so where that fails the error is measured: on support vectors drawn
         in proportion to the error they can cause, which is where kernel values and weights are both large.
         """
         matrix = self._matrix
-        sizes = np.abs(self._coefficients).max(axis=0) * matrix.sensitivity
-        if not matrix.float32_limit or not 1e-12 < sizes.max() < 1e12:
-            return 0.0
-        below = self._tol / (2 * EPSILON_32 * sizes.sum())
-        if below < 2 * np.median(matrix.sensitivity):
-            shares = np.cumsum(sizes * sizes)
-            probes = np.searchsorted(shares, (np.arange(_PROBES) + 0.5) / _PROBES * shares[-1])
-            narrow, wide = (self._product(matrix.kernel, probes, wide) for wide in (False, True))
-            worst = (np.abs(narrow - wide) / matrix.sensitivity[probes].clip(1e-30)).max()
-            below = max(below, self._tol / (_SAFETY * worst + EPSILON_32 * sizes.max()))
-        return min(below, matrix.float32_limit)
+        sizes = np.maximum(self._coefficients.max(axis=0), -self._coefficients.min(axis=0)) * matrix.sensitivity
+        if not _WEIGHT_SIZES[0] < sizes.max() < _WEIGHT_SIZES[1] or not matrix.suits(precision):
+            return math.inf
+        epsilon = EPSILON_32 + matrix.input_epsilon(precision)
+        bound = (2 if precision.integer_type is None else _SAFETY) * epsilon * sizes.sum()
+        if 2 * bound * self._typical_sensitivity <= self._tol:
+            return bound
+        shares = np.cumsum(sizes * sizes)
+        probes = np.searchsorted(shares, (np.arange(_PROBES) + 0.5) / _PROBES * shares[-1])
+        queries, columns = matrix.measure(self._vectors[probes]), np.arange(_PROBES)
+        narrow = self._product(matrix.against(queries, precision)[0], precision, columns)
+        errors = np.abs(narrow - self._exact_sums(queries, columns)) / matrix.sensitivity[probes].clip(1e-30)
+        return min(bound, _SAFETY * errors.max() + epsilon * sizes.max())
 
-    def sums(self, X: Any, may_round: bool, n_jobs: int | None) -> np.ndarray:
-        """(pairs, rows)."""
-        (kernel, sensitivity), rows = self._matrix.against(X), np.arange(X.shape[0])
-        if may_round:
-            sums, narrow = np.empty((self._n_pairs, len(rows))), sensitivity < self._float32_below
-            if narrow.all():
-                return self._product(kernel, rows, False)
-            for chosen, wide in ((rows[narrow], False), (rows[~narrow], True)):
-                sums[:, chosen] = self._product(kernel, chosen, wide) if len(chosen) else 0
-            return sums
-        if len(rows) <= _FEW_ROWS and self._n_support > _SMALL_MODEL and kernel.storage != SPARSE:
-            # A few rows would leave most lanes empty, so the support vectors take the lanes.
-            mirrored = kernel._replace(sources=kernel.targets, targets=kernel.sources)
-            return (
-                self.weights @ kernel_block(self._matrix, mirrored, rows, self._sources, n_jobs)[:, : self._n_support].T
-            )
-        return self._product(kernel, rows, True)
+    def _unit_error(self, precision: Precision) -> float:
+        if precision not in self._unit_errors:
+            self._unit_errors[precision] = self._estimate_unit_error(precision)
+        return self._unit_errors[precision]
+
+    def values(self, X: Any, precisions: list[Precision], only_winners: bool) -> np.ndarray:
+        """With `only_winners`, they may be wrong by any amount that leaves each row's winner the same."""
+        matrix = self._matrix
+        allowed = _USEFUL_LABEL_ERROR if only_winners else self._tol
+        while precisions and not self._unit_error(precisions[0]) * self._typical_sensitivity <= allowed:
+            precisions = precisions[1:]
+        queries, rows = matrix.measure(X), np.arange(X.shape[0])
+        if not precisions:
+            values = self._exact_sums(queries, rows)
+            values += self._intercepts
+            return values
+
+        kernel, suits = matrix.against(queries, precisions[0])
+        sensitivity = matrix.sensitivity_of(queries.norms)
+        errors = self._unit_error(precisions[0]) * sensitivity
+        suits &= (errors <= allowed) & (sensitivity < matrix.float32_limit)
+        if suits.all():
+            values = self._product(kernel, precisions[0], rows)
+        else:
+            values = np.empty((self._n_pairs, len(rows)))
+            values[:, suits] = self._product(kernel, precisions[0], rows[suits])
+            values[:, ~suits] = self.values(X[~suits], precisions[1:], only_winners) - self._intercepts
+        values += self._intercepts
+        if only_winners or self._n_pairs == 1:  # The sign of a single value always agrees with the label.
+            doubtful = rows[suits & ~is_decided(values, errors)]
+            if len(doubtful):
+                values[:, doubtful] = self._exact_sums(queries, doubtful) + self._intercepts
+        return values

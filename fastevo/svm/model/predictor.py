@@ -1,4 +1,4 @@
-"""`Predictor`: a model's decision values, in chunks of rows on several threads, and the votes made of them."""
+"""`Predictor`: a model's decision values, in chunks of rows on several threads."""
 
 import math
 from collections.abc import Callable
@@ -7,111 +7,96 @@ from typing import Any
 
 import numpy as np
 
-from fastevo._native.bare import bare_jit
 from fastevo._native.threads import for_each, usable_threads
+from fastevo.svm import costs
 from fastevo.svm.dual.formulations import Solution
-from fastevo.svm.kernel.matrix import KernelMatrix, KernelSpec
+from fastevo.svm.kernel.functions import FUNCTIONS, KernelSpec
+from fastevo.svm.kernel.matrix import KernelMatrix, check_finite
 from fastevo.svm.kernel.tiles import LANES
-from fastevo.svm.model.expansion import KernelExpansion, LinearExpansion
+from fastevo.svm.model.expansion import MOST_PANEL_PAIRS, Expansion, KernelExpansion, LinearExpansion
+from fastevo.svm.model.votes import winners
 
-Finish = Callable[[np.ndarray], np.ndarray]  # (pairs, rows) decision values -> something for each row
+type Finish = Callable[[np.ndarray], np.ndarray]  # (pairs, rows) decision values -> something for each row
 
-_SECONDS_FOR_A_THREAD = 3e-4
-_SECONDS_A_CHUNK = 0.1
-_INPUTS_HELD = 2**21  # by all threads together
-_OUTPUTS_A_CHUNK = 2**19
-
-
-@bare_jit
-def _tally(values: np.ndarray, wins_tie: bool, votes: np.ndarray, confidences: np.ndarray) -> None:
-    pair = 0
-    for first in range(len(votes)):
-        for second in range(first + 1, len(votes)):
-            for row in range(values.shape[1]):
-                value = values[pair, row]
-                won = value > 0 or (value == 0 and wins_tie)
-                votes[first, row] += won
-                votes[second, row] += not won
-                confidences[first, row] += value
-                confidences[second, row] -= value
-            pair += 1
-
-
-def _tallied(values: np.ndarray, wins_tie: bool) -> np.ndarray:
-    totals = np.zeros((2, math.isqrt(2 * len(values)) + 1, values.shape[1]))
-    _tally(values, wins_tie, totals[0], totals[1])
-    return totals
-
-
-def winners(values: np.ndarray) -> np.ndarray:
-    """The class with the most votes, or the first of those."""
-    return (values[0] <= 0).astype(np.intp) if len(values) == 1 else _tallied(values, False)[0].argmax(axis=0)
-
-
-def class_scores(values: np.ndarray) -> np.ndarray:
-    """(rows, classes): votes, plus less than a third that grows with the summed decision values."""
-    votes, confidences = _tallied(values, True)
-    return (votes + confidences / (3 * (np.abs(confidences) + 1))).T
+LARGEST_ERROR = 1e-3  # in a decision value, whatever the tolerance
+_SECONDS_PER_CHUNK = 0.1  # Ctrl-C is seen between chunks.
+_INPUTS_HELD = 2**22  # values, by all threads together
+_OUTPUTS_HELD = 2**22  # likewise
+_OUTPUTS_PER_CHUNK = 2**19  # which stay in the processor's cache
 
 
 class Predictor:
     """Evaluates a solution. `vectors` are its support vectors; a precomputed kernel needs none."""
 
-    def __init__(self, spec: KernelSpec, vectors: Any, solution: Solution, tol: float, movable: bool = True) -> None:
-        self.spec, self.vectors, self.solution, self.tol = spec, vectors, solution, min(tol, 1e-3)
-        self._movable = movable
+    def __init__(
+        self, spec: KernelSpec, vectors: Any, solution: Solution, tol: float, shift_invariant: bool = True
+    ) -> None:
+        self.spec = spec
+        self.vectors = vectors
+        self.solution = solution
+        self.tol = min(tol, LARGEST_ERROR)
+        self._shift_invariant = shift_invariant
 
     @classmethod
     def of(cls, matrix: KernelMatrix, X: Any, solution: Solution, tol: float) -> Predictor:
         """The predictor of a solution that was found on `matrix`, which holds `X`."""
-        vectors = np.empty((0, 0)) if matrix.spec.name == "precomputed" else X[solution.support]
-        predictor = cls(matrix.spec, vectors, solution, tol, matrix.movable)
-        if matrix.spec.name == "linear" and matrix.is_centered:
-            intercepts = solution.intercepts - predictor._expansion.weights @ matrix.center_dots(vectors)
-            predictor.solution = solution._replace(intercepts=intercepts)
-        return predictor
+        vectors = X[solution.support] if matrix.is_computed else np.empty((0, 0))
+        if matrix.function.has_weight_vector and matrix.is_centered:
+            shifts = Expansion(solution).weigh(matrix.center_dots(vectors)[None])
+            solution = solution._replace(intercepts=solution.intercepts - shifts[:, 0])
+        return cls(matrix.spec, vectors, solution, tol, matrix.shift_invariant)
 
     @cached_property
     def _expansion(self) -> Any:
-        if self.spec.name in ("linear", "precomputed"):
-            return LinearExpansion(self.vectors if self.spec.name == "linear" else None, self.solution, self._movable)
+        if FUNCTIONS[self.spec.name].has_weight_vector:
+            return LinearExpansion(self.vectors, self.solution, self._shift_invariant)
+        if self.spec.name == "precomputed":
+            return LinearExpansion(None, self.solution, self._shift_invariant)
+        if not len(self.solution.support):
+            return Expansion(self.solution)
         return KernelExpansion(self.spec, self.vectors, self.solution, self.tol)
+
+    @property
+    def checks_finiteness(self) -> bool:
+        """Whether `apply` reads every value of dense rows, and refuses those that are not finite."""
+        return not isinstance(self._expansion, LinearExpansion)
 
     @property
     def directions(self) -> Any:
         """(pairs, features): the weight vectors under a linear kernel, sparse if the support vectors are."""
         return self._expansion.directions
 
-    def _values(self, X: Any, may_round: bool, n_jobs: int | None) -> np.ndarray:
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = self._expansion.sums(X, may_round, n_jobs) if len(self.solution.support) else np.zeros(X.shape[0])
-        values = np.add(sums, self.solution.intercepts[:, None], order="C")
-        if not np.isfinite(values).all():
-            raise ValueError("The decision values are not finite. Kernel values overflow: scale the data.")
-        return values
-
     def _plan(self, X: Any, n_jobs: int | None) -> tuple[int, int]:
         """The number of threads, and of rows in a chunk."""
-        n_rows = X.shape[0]
-        seconds, inputs = self._expansion.cost_of_a_row(X) if len(self.solution.support) else (1e-12, 1)
-        wanted = min(int(n_rows * seconds / _SECONDS_FOR_A_THREAD), n_rows // LANES)
-        threads = min(usable_threads(n_jobs), wanted) if wanted > 1 else 1
-        limits = (
-            _SECONDS_A_CHUNK / seconds,
-            _INPUTS_HELD / inputs / threads,
-            _OUTPUTS_A_CHUNK / len(self.solution.intercepts),
+        n_rows, n_pairs = X.shape[0], len(self.solution.intercepts)
+        step = LANES if n_pairs <= MOST_PANEL_PAIRS else 1
+        if n_rows <= step:
+            return 1, n_rows
+        seconds, inputs = self._expansion.cost_of_a_row(X)
+        threads = costs.threads_for(n_rows * seconds, min(n_rows // step, _OUTPUTS_HELD // (step * n_pairs)))
+        if threads > 1:
+            threads = min(threads, usable_threads(n_jobs))
+        most = min(
+            _SECONDS_PER_CHUNK / (seconds or 1e-12), _INPUTS_HELD / inputs / threads, _OUTPUTS_PER_CHUNK / n_pairs
         )
-        chunks = math.ceil(n_rows / max(min(limits), LANES) / threads) * threads
-        return threads, math.ceil(n_rows / chunks / LANES) * LANES
+        chunks = math.ceil(n_rows / (max(most // step, 1) * step) / threads) * threads
+        return threads, math.ceil(n_rows / chunks / step) * step
 
     def apply(self, X: Any, finish: Finish, n_jobs: int | None = None, exact: bool = False) -> np.ndarray:
         """`finish` of the decision values of the checked rows `X`, never all held at once. `exact` forces float64."""
+        expansion, only_winners = self._expansion, finish is winners
         threads, size = self._plan(X, n_jobs)
-        may_round = not exact and len(self.solution.support) > 0 and self._expansion.gains_from_float32(X.shape[0])
+        precisions = [] if exact else expansion.precisions(X, only_winners)
+
+        def finish_chunk(chunk: Any) -> np.ndarray:
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = expansion.values(chunk, precisions, only_winners)
+                if not math.isfinite(values.sum()) and not np.isfinite(values).all():
+                    check_finite(chunk)
+                    raise ValueError("The decision values are not finite. Kernel values overflow: scale the data.")
+            return finish(values)
+
         if size >= X.shape[0]:
-            return finish(self._values(X, may_round, n_jobs))
-
-        def finish_chunk(start: int) -> np.ndarray:
-            return finish(self._values(X[start : start + size], may_round, 1))
-
-        return np.concatenate(for_each(finish_chunk, range(0, X.shape[0], size), threads))
+            return finish_chunk(X)
+        starts = range(0, X.shape[0], size)
+        return np.concatenate(for_each(lambda start: finish_chunk(X[start : start + size]), starts, threads))

@@ -156,7 +156,7 @@ class Search(BaseEstimator):
         if study.classes is not None:
             check_classes(self.scoring, study.classes.tolist())
         elif follows_data(self._given_axes()):
-            model.tol *= target_spread(study)  # Else it swallows a small y whole, and is below a large one's rounding.
+            model.tol *= max(target_spread(study), 1.0)  # Else it is below a large y's rounding.
         return study
 
     def _folds(self, study: Study, X: Any, groups: Any) -> list[Fold]:

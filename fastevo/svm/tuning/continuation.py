@@ -8,9 +8,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from fastevo.svm.dual.formulations import Solution, pose_pairs, pose_tube
-from fastevo.svm.dual.jobs import CANCELLED
-from fastevo.svm.dual.plans import Settings
+from fastevo.svm.dual.formulations import Solution, classification_programs, regression_program
+from fastevo.svm.dual.job_queue import CANCELLED
+from fastevo.svm.dual.plans import SolverLimits
 from fastevo.svm.dual.programs import OUTCOME, Programs
 from fastevo.svm.dual.solver import Solver
 from fastevo.svm.tuning.study import Fold, Layout, Study
@@ -45,9 +45,9 @@ class Limit:
 class Continuation(Solver):
     """A solver that takes each of a fold's programs through several values of C, as its stages."""
 
-    def __init__(self, study: Study, layout: Layout, settings: Settings, limit: Limit) -> None:
-        room = settings.cache_bytes - layout.stored_bytes
-        super().__init__(layout.matrix, settings._replace(cache_bytes=(1 - _SOLUTIONS_SHARE) * room))
+    def __init__(self, study: Study, layout: Layout, limits: SolverLimits, limit: Limit) -> None:
+        room = limits.cache_bytes - layout.stored_bytes
+        super().__init__(layout.matrix, limits._replace(cache_bytes=(1 - _SOLUTIONS_SHARE) * room))
         self._study, self._layout, self._limit = study, layout, limit
         slots = 2 if study.classes is None else len(study.classes) - 1
         self._most_stages = int(min(_SOLUTIONS_SHARE * room / (8 * slots * len(study.y)), 2**20))
@@ -58,7 +58,7 @@ class Continuation(Solver):
     def _solve_stages(self, programs: Programs, Cs: Sequence[float]) -> Iterator[Programs]:
         alphas = np.zeros((len(Cs), *programs.alphas.shape))
         alphas[0], outcomes = programs.alphas, np.zeros((len(Cs), len(programs.sides)), OUTCOME)
-        self.settings = self.settings._replace(deadline=time.perf_counter() + self._limit.seconds_left)
+        self.limits = self.limits._replace(deadline=time.perf_counter() + self._limit.seconds_left)
         stacked = alphas.reshape(-1, len(programs.rows))
         self.solve(programs._replace(alphas=stacked, outcomes=outcomes.ravel(), scales=np.array(Cs)))
         for C, own_alphas, own_outcomes in zip(Cs, alphas, outcomes, strict=True):
@@ -73,9 +73,9 @@ class Continuation(Solver):
         size = 1 if cold or self._limit.deadline < math.inf else max(self._most_stages - 1, 1)
         for first in range(0, len(Cs), size):
             if study.classes is None:
-                programs, read = pose_tube(targets, unit, tol, epsilon, 0.0, start)
+                programs, read = regression_program(targets, unit, tol, epsilon, 0.0, start)
             else:
-                programs, read = pose_pairs(targets, unit, tol, 0.0, start)
+                programs, read = classification_programs(targets, unit, tol, 0.0, start)
             repeated = int(start is not None)  # The last C again, for the solver to carry on from.
             stages = self._solve_stages(programs, Cs[first - repeated : first + size])
             solutions = list(map(read, itertools.islice(stages, repeated, None)))

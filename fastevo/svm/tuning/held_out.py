@@ -10,9 +10,13 @@ import numpy as np
 from fastevo.svm.dual.formulations import Solution, pair_of_coefficient
 from fastevo.svm.estimators.classifiers import SVC
 from fastevo.svm.estimators.regressors import SVR
-from fastevo.svm.kernel.matrix import KernelMatrix, KernelSpec
-from fastevo.svm.kernel.tiles import LANES, Sums, evaluate_now
-from fastevo.svm.model.predictor import Finish, Predictor, winners
+from fastevo.svm.kernel.blocks import new_scratch, weighted_sums
+from fastevo.svm.kernel.functions import KernelSpec
+from fastevo.svm.kernel.matrix import KernelMatrix
+from fastevo.svm.kernel.precision import FLOAT64
+from fastevo.svm.kernel.tiles import LANES
+from fastevo.svm.model.predictor import Finish, Predictor
+from fastevo.svm.model.votes import winners
 from fastevo.svm.report import FitReport
 from fastevo.svm.tuning.scoring import accuracy, r_squared
 from fastevo.svm.tuning.study import Fold, Layout, Study
@@ -23,7 +27,7 @@ _VALUES_A_CHUNK, _SECONDS_A_CHUNK = 2**20, 0.1
 
 def _decide(matrix: KernelMatrix, solutions: Sequence[Solution], rows: np.ndarray, finish: Finish) -> list[np.ndarray]:
     """`finish` of each solution's decision values at the matrix's `rows`. They share one pass over the kernel."""
-    n_classes, n_pairs, n_rows = len(solutions[0].counts), len(solutions[0].intercepts), len(matrix.norms)
+    n_classes, n_pairs, n_rows = len(solutions[0].counts), len(solutions[0].intercepts), matrix.n_rows
     # Sorting by class, then row, lines up the support vectors that any solution has.
     keys = [np.repeat(np.arange(n_classes) * n_rows, each.counts) + each.support for each in solutions]
     union = np.sort(np.concatenate(keys))
@@ -31,18 +35,16 @@ def _decide(matrix: KernelMatrix, solutions: Sequence[Solution], rows: np.ndarra
     weights = np.zeros((len(solutions), len(solutions[0].coefficients), len(union)))
     for own, key, solution in zip(weights, keys, solutions, strict=True):
         own[:, np.searchsorted(union, key)] = solution.coefficients
-    pairs = pair_of_coefficient(n_classes) if n_classes > 1 else np.zeros((1, 1), np.int64)
+    pairs = pair_of_coefficient(n_classes)
     outputs = np.hstack([pairs + k * n_pairs for k in range(len(solutions))])
     sources, ends = union % n_rows, np.searchsorted(union, np.arange(1, n_classes + 1) * n_rows)
-    intercepts, scratch = np.array([each.intercepts for each in solutions]), matrix.scratch(matrix.kernel)[1]
-    size = min(_VALUES_A_CHUNK / intercepts.size, _SECONDS_A_CHUNK / matrix.seconds_a_value / (len(union) + 1))
+    intercepts, kernel = np.array([each.intercepts for each in solutions]), matrix.kernel(FLOAT64)
+    scratch = new_scratch(kernel, matrix.n_features, np.float64, len(sources) + 1)
+    size = min(_VALUES_A_CHUNK / intercepts.size, _SECONDS_A_CHUNK / matrix.seconds_per_value() / (len(union) + 1))
     size, chunks = max(int(size), LANES), []
     for start in range(0, len(rows), size):
-        targets = rows[start : start + size]
-        out = np.zeros((*intercepts.shape, len(targets) + LANES))
-        sums = Sums(weights.reshape(-1), ends, outputs * out.shape[2], out.reshape(-1))
-        evaluate_now(matrix.kernel, scratch, sources, targets, sums, scratch.tile, 0)
-        chunks.append([finish(values) for values in out[:, :, : len(targets)] + intercepts[:, :, None]])
+        sums = weighted_sums(kernel, scratch, sources, rows[start : start + size], weights, ends, outputs)
+        chunks.append([finish(values) for values in sums.reshape(*intercepts.shape, -1) + intercepts[:, :, None]])
     return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 
@@ -85,7 +87,7 @@ class HeldOut:
 
     def decide(self, solutions: Sequence[Solution], finish: Finish) -> list[np.ndarray]:
         """`finish` of each solution's decision values on the test rows."""
-        if self.spec.name == "linear":  # A weight vector needs no kernel values.
+        if self.layout.matrix.function.has_weight_vector:  # A weight vector needs no kernel values.
             return [self._predictor(solution).apply(self.X, finish, 1) for solution in solutions]
         return _decide(self.layout.matrix, solutions, self.layout.places[self.fold.test], finish)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from fastevo.svm.dual import programs
 from fastevo.svm.dual.formulations import Solution
-from fastevo.svm.kernel.matrix import OVERFLOW_MESSAGE, KernelSpec
+from fastevo.svm.kernel.functions import KernelSpec
+from fastevo.svm.kernel.matrix import OVERFLOW_MESSAGE
 from fastevo.svm.tuning.continuation import Continuation, Limit
 from fastevo.svm.tuning.held_out import HeldOut
 from fastevo.svm.tuning.study import Fold, Study
@@ -51,7 +52,7 @@ def _score(held_out: HeldOut, path: Path, batch: dict[int, Solution], results: n
 def _walk(study: Study, path: Path, limit: Limit, threads: Threads, results: np.ndarray) -> None:
     started = time.perf_counter()
     layout = study.layout(path.spec, path.uses, threads.kernel)
-    solver = Continuation(study, layout, study.model._settings()._replace(threads=threads.fit, solves=1), limit)
+    solver = Continuation(study, layout, study.model._limits()._replace(threads=threads.fit, solves=1), limit)
     held_out, batch, places = HeldOut(study, path.fold, path.spec, layout), {}, itertools.count()
     for solutions in solver.follow(path.fold, path.epsilon, path.Cs):
         shares = np.array([solution.outcomes["seconds"].sum() for solution in solutions]) + 1e-9

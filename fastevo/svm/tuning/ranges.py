@@ -1,12 +1,15 @@
 """Where to look for each parameter, judged from the data so that their units do not matter."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastevo.svm.data.rows import centered, median_row
+from fastevo.svm.kernel.blocks import kernel_values
+from fastevo.svm.kernel.functions import EXPONENTIAL, FUNCTIONS, IDENTITY, KernelSpec
+from fastevo.svm.kernel.matrix import KernelMatrix, scale_gamma
 from fastevo.svm.tuning.study import Study
 
 _SAMPLE = 256  # rows
@@ -53,6 +56,12 @@ def _products(study: Study, rows: np.ndarray) -> np.ndarray:
     return np.nan_to_num(products.toarray() if sp.issparse(products) else products, posinf=0, neginf=0)
 
 
+def _first_power_distances(X: Any, kernel: str) -> np.ndarray:
+    """What gamma multiplies in the kernel's exponent, for each pair of rows."""
+    gamma = scale_gamma(kernel, X)
+    return -np.log(kernel_values(KernelMatrix(KernelSpec(kernel, gamma), X), 1)[:, : X.shape[0]]) / gamma
+
+
 def target_spread(study: Study) -> float:
     """The unit of a regression's C, epsilon and tol. It is 1 for classes, and for a constant."""
     targets = study.targets[study.weights > 0]
@@ -62,14 +71,20 @@ def target_spread(study: Study) -> float:
 def ranges(study: Study) -> dict[str, Range]:
     """The range of each parameter that the model depends on, from C, gamma and epsilon, in that order."""
     rows, kernel = np.flatnonzero(study.weights), study.model.kernel
-    products = _products(study, rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)])
+    sample = rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)]
+    products = _products(study, sample)
     norms = products.diagonal()
     distances = norms[:, None] + norms - 2 * products
     spread = target_spread(study)
     C, unit = _C["values" if study.classes is None else "classes"], spread / study.weights[rows].mean()
-    if kernel in ("linear", "precomputed"):
+    function = FUNCTIONS[kernel]
+    if function.link == IDENTITY:
         found = {"C": _LINEAR_C.times(unit / _typical(distances))}
-    elif kernel == "rbf":
+    elif function.spread is None:
+        found = {"C": C.times(unit)}
+    elif function.link == EXPONENTIAL:
+        if function.power == 1:
+            distances = _first_power_distances(study.X[sample], kernel)
         found = {"C": C.times(unit), "gamma": _RBF_GAMMA.times(1 / _typical(distances))}
     else:
         found = {"C": C.times(unit), "gamma": _DOT_GAMMA.times(1 / float(norms.mean() or 1.0))}

@@ -11,7 +11,7 @@ from joblib.parallel import get_active_backend
 
 from fastevo._native.threads import usable_threads
 from fastevo.svm.dual import programs
-from fastevo.svm.kernel.matrix import KernelSpec
+from fastevo.svm.kernel.functions import KernelSpec
 from fastevo.svm.tuning.continuation import Limit
 from fastevo.svm.tuning.path import SCORES, STATUS, Path, Threads, run_path
 from fastevo.svm.tuning.study import Fold, Study

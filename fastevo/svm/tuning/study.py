@@ -7,15 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 
+from fastevo.svm import costs
 from fastevo.svm.estimators.checks import check_labels, check_values
-from fastevo.svm.kernel.blocks import kernel_block
-from fastevo.svm.kernel.matrix import KernelMatrix, KernelSpec
+from fastevo.svm.kernel.blocks import kernel_values
+from fastevo.svm.kernel.functions import FUNCTIONS, KernelSpec
+from fastevo.svm.kernel.matrix import KernelMatrix
 from fastevo.svm.tuning.scoring import Metric
-
-_GRAM_SHARE = 0.9  # of `cache_size`; the solver keeps the rest
-_LEAST_GRAM_USES = 2.0  # in fits of all the rows
-# The cost of a kernel value above which looking it up is faster. Small programs stay in the processor's cache.
-_SMALL_PROGRAM, _DEAR_IF_SMALL, _DEAR = 1024, 1.2e-9, 4e-9
 
 
 class Fold(NamedTuple):
@@ -53,11 +50,10 @@ class Study:
 
     def kernel(self, gamma: float | str, fold: Fold) -> KernelSpec:
         """The kernel that a fit of the fold's training rows would use."""
+        if FUNCTIONS[self.model.kernel].spread is None:
+            gamma = 1.0
         model = type(self.model)(**vars(self.model) | {"gamma": gamma})
-        takes_rows = gamma == "scale" and self.model.kernel not in ("linear", "precomputed")
-        if self.model.kernel == "linear":
-            model.gamma = 1.0
-        return model._kernel_spec(self.X[fold.train] if takes_rows else self.X, fold.bounds)
+        return model._kernel_spec(self.X[fold.train] if gamma == "scale" else self.X, fold.bounds)
 
     def layout(self, spec: KernelSpec, uses: float, threads: int) -> Layout:
         """The kernel over all rows, for `uses` fits of that many. Folds that follow each other get the same one."""
@@ -68,24 +64,21 @@ class Study:
             return self._latest[1]
 
     def _lay_out(self, spec: KernelSpec, uses: float, threads: int) -> Layout:
-        matrix, rows = KernelMatrix(spec, self.X, movable=True), np.arange(len(self.y))
+        matrix, rows = KernelMatrix(spec, self.X, shift_invariant=True), np.arange(len(self.y))
         if not self._pays_to_store(matrix, uses):
             return Layout(matrix, rows, rows)
         # With each class's rows together, a pair of classes reads whole cache lines.
         order = rows if self.classes is None else np.argsort(self.targets, kind="stable")
-        ordered = KernelMatrix(spec, self.X[order], movable=True)
-        gram = kernel_block(ordered, ordered.kernel, rows, rows, threads)
+        ordered = KernelMatrix(spec, self.X[order], shift_invariant=True)
+        gram = kernel_values(ordered, threads)
         return Layout(ordered.with_values(gram), order, np.argsort(order), gram.nbytes)
 
     def _pays_to_store(self, matrix: KernelMatrix, uses: float) -> bool:
         n_rows = len(self.y)
         program = n_rows if self.classes is None else np.sort(np.bincount(self.targets))[-2:].sum()
-        return (
-            matrix.spec.name not in ("linear", "precomputed")
-            and uses >= _LEAST_GRAM_USES
-            and matrix.seconds_a_value > (_DEAR_IF_SMALL if program <= _SMALL_PROGRAM else _DEAR)
-            and 8 * n_rows * (n_rows + 64) <= _GRAM_SHARE * self.model.cache_size * 2**20
-        )
+        if matrix.function.has_weight_vector or not matrix.is_computed:
+            return False
+        return costs.stores_for_search(matrix.seconds_per_value(), n_rows, program, uses, self.model.cache_size * 2**20)
 
     def __sizeof__(self) -> int:
         """Dask sends a large argument to each worker once, and a small one with every task."""

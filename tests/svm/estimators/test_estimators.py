@@ -312,3 +312,21 @@ def test_hundreds_of_free_multipliers_settle_on_looked_up_values():
     model = SVR(kernel="precomputed", C=100, tol=1e-6, max_iter=4_000_000).fit(gram, y)
     assert model.fit_report_.free_support > 400
     assert true_gap(model, gram, y) <= 1e-6
+
+
+@pytest.mark.parametrize("field", ["support_counts", "support", "support_vectors", "dual_coefficients", "intercepts"])
+def test_a_stored_model_whose_arrays_disagree_is_refused(field):
+    state = SVC().fit(*IRIS).__getstate__()
+    model = state["fitted"]["model"]
+    model[field] = model[field] + [1, 0, 0] if field == "support_counts" else model[field][1:]
+    with pytest.raises(ValueError, match="damaged"):
+        SVC.__new__(SVC).__setstate__(state)
+
+
+def test_a_stored_model_keeps_what_was_attached_and_defaults_what_is_new():
+    model = SVC(C=3).fit(*IRIS)
+    model.note = "mine"
+    state, copy = model.__getstate__(), SVC.__new__(SVC)
+    del state["parameters"]["max_time"]
+    copy.__setstate__(state)
+    assert (copy.get_params(), copy.note, state["attached"]) == (model.get_params(), "mine", {"note": "mine"})

@@ -141,7 +141,9 @@ def test_one_class_at_the_ends_of_nu():
     X = NOISY[0]
     assert (OneClassSVM(nu=1e-6).fit(X).predict(X) == 1).mean() > 0.99
     assert np.isfinite(OneClassSVM(nu=1).fit(X).decision_function(X)).all()
-    assert (OneClassSVM(nu=0.1).fit(X).predict(X) == -1).mean() == pytest.approx(0.1, abs=0.01)
+    model = OneClassSVM(nu=0.1).fit(X)
+    assert np.count_nonzero(model.predict(X) == -1) == pytest.approx(model.fit_report_.bounded_support, abs=2)
+    assert model.fit_report_.bounded_support <= 0.1 * len(X) <= len(model.support_)
 
 
 def test_infeasible_nu_is_refused_before_any_kernel_value():

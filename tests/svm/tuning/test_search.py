@@ -141,8 +141,8 @@ def test_sparse_rows(kernel):
 @pytest.mark.parametrize("scoring", [None, "f1_macro", lambda model, X, y: model.score(X[::2], y[::2])])
 @pytest.mark.parametrize(("cache_size", "stored"), [(200, 2), (0.1, 0)])
 def test_a_dear_kernel_is_stored_once_if_it_fits(monkeypatch, cache_size, stored, scoring):
-    calls, kernel_block = [], study.kernel_block
-    monkeypatch.setattr(study, "kernel_block", lambda *arguments: calls.append(1) or kernel_block(*arguments))
+    calls, kernel_values = [], study.kernel_values
+    monkeypatch.setattr(study, "kernel_values", lambda *arguments: calls.append(1) or kernel_values(*arguments))
     X, y = classes()
     X = X @ np.random.default_rng(0).normal(size=(6, 400)) / 20
     compare(X, y, search={"scoring": scoring, "n_jobs": 1}, cache_size=cache_size)

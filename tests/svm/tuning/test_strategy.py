@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_breast_cancer, load_diabetes, make_friedman1, make_moons
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, make_friedman1, make_moons
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
@@ -111,3 +111,13 @@ def test_too_little_time_still_gives_a_model(grid):
         search = SVCCV(max_time=1e-9, **grid).fit(*MOONS)
     assert len(search.cv_results_["params"]) == 1
     assert search.score(*MOONS) > 0.8
+
+
+@pytest.mark.parametrize("kernel", ["laplacian", "chi2", "tanimoto"])
+def test_a_search_under_each_further_kernel_beats_its_defaults_in_any_unit(kernel):
+    X, y = load_digits(return_X_y=True)
+    X, y = X[:400] * 1e3, y[:400]
+    search = SVCCV(kernel=kernel, n_candidates=12, random_state=0).fit(X, y)
+    assert search.best_params_.keys() == ({"C"} if kernel == "tanimoto" else {"C", "gamma"})
+    assert search.best_score_ == pytest.approx(cross_val_score(search.best_estimator_, X, y).mean(), abs=0.005)
+    assert search.best_score_ >= cross_val_score(SVC(kernel=kernel), X, y).mean() - 0.005
