@@ -34,6 +34,8 @@ def load(
     (('mass', 'skin=green', 'skin=red'), [[1.5, 0.0, 1.0], [0.5, 1.0, 0.0]], ['apple', 'lime'])
     """
     paths, columns = [Path(name) for name in (path, test) if name is not None], columns or Columns()
+    if columns.target is not None:  # A position may be an int, and a file of labels a path.
+        columns = columns._replace(target=str(columns.target))
     if test is not None and holdout is not None:
         raise ValueError("Give a test file or a holdout, not both.")
     for file in paths:

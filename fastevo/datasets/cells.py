@@ -115,6 +115,7 @@ class Notation(NamedTuple):
 
     decimal: str
     grouped: bool = False
+    certain: bool = False  # The user gave it, or some cell needs it.
 
 
 class MarkEvidence:
@@ -150,7 +151,7 @@ class MarkEvidence:
                 "Correct one, or name its column with --categorical or --ignore."
             )
         for mark in self._needs:
-            return Notation(mark, OTHER_MARK[mark] in self._marks_seen)
+            return Notation(mark, OTHER_MARK[mark] in self._marks_seen, certain=True)
         return None
 
     def implied(self, comma_separated: bool, usual: Notation | None) -> Notation | None:

@@ -30,7 +30,9 @@ def read_plain_numbers(
     sheet: Sheet, places: Sequence[int], decimal: str | None, usual: Notation | None
 ) -> tuple[np.ndarray, dict[int, Texts], Notation]:
     """These columns' numbers, the texts of those that a cast cannot read whole, and the notation of the numbers."""
-    notation = Notation(decimal, grouped=True) if decimal else None
+    notation = usual if usual and usual.certain else None
+    if decimal:
+        notation = Notation(decimal, grouped=True, certain=True)
     try:
         if notation is None:
             written = [k for k in places if k not in sheet.declared_numbers][:_SAMPLE_COLUMNS]
@@ -133,6 +135,8 @@ class FurtherTable:
         """What the rows read so far have shown."""
         sheet, findings = self._sheet, self._findings
         notes = list(sheet.notes)
+        if sheet.n_blank_rows:
+            notes.append(f"Rows in which every cell is blank are skipped: {sheet.n_blank_rows:,}.")
         if not self._by_name:
             notes.append("Its columns are matched with the model's by their order.")
         if self._notation and self._notation.decimal == ",":

@@ -72,14 +72,14 @@ def is_id_name(name: str) -> bool:
     return _ID_NAME.fullmatch(_words(name)) is not None
 
 
-def numbers_identify_rows(column: np.ndarray, rows: np.ndarray, name: str | None) -> bool:
-    """Whether a column counts or numbers the rows. `name` is None for the first column of a file with no header."""
-    if (column[:_LEAST_ROWS] % 1 > 0).any() or ((numbers := column[rows]) % 1 > 0).any():
+def numbers_identify_rows(column: np.ndarray, rows: np.ndarray, name: str | None, is_first: bool) -> bool:
+    """Whether a column counts or numbers these rows. Out of order and past the first column, a count may be a rank."""
+    if len(rows) < _LEAST_ROWS or (column[:_LEAST_ROWS] % 1 > 0).any() or ((numbers := column[rows]) % 1 > 0).any():
         return False
     n_rows, lowest = len(numbers), numbers.min()
-    is_serial = lowest >= _LONG_NUMBER if name is None else _SERIAL_NAME.fullmatch(_words(name))
-    may_count = lowest in (0, 1) and numbers.max() - lowest < n_rows / _NEARLY_UNIQUE
-    if n_rows < _LEAST_ROWS or not (is_serial or may_count):
+    is_serial = is_first and lowest >= _LONG_NUMBER if name is None else _SERIAL_NAME.fullmatch(_words(name))
+    may_count = lowest in (0, 1) and numbers.max() - lowest < len(column) / _NEARLY_UNIQUE
+    if not (is_serial or (may_count and (is_first or (np.diff(numbers) > 0).all()))):
         return False
     distinct = len(np.unique(numbers))
     return distinct == n_rows or bool(is_serial and n_rows > 2 * FEW_CATEGORIES and distinct >= _NEARLY_UNIQUE * n_rows)

@@ -98,8 +98,9 @@ class _Split:
         """The first row that is no title or comment."""
         widest = max(map(_filled, self.rows))
         for k, row in enumerate(self.rows):
-            is_comment = row[0].startswith("#") and row[0] != "#"
-            if not is_comment and (2 * _filled(row) > widest or _looks_like_data(row)):
+            is_comment = row[0].startswith("#") and (len(row) != self.width or self.separator == SPACES)
+            lacks_only_an_index_name = len(row) == self.width and all(row[1:])
+            if not is_comment and (2 * _filled(row) > widest or lacks_only_an_index_name or _looks_like_data(row)):
                 return k
         return 0
 

@@ -40,11 +40,21 @@ _CASTABLE = {
 }
 
 
+def _connect(folder: str) -> Any:
+    """A database in memory, which spills into `folder`."""
+    database = require("duckdb", "tables").connect(
+        config={"autoinstall_known_extensions": False, "temp_directory": folder}
+    )
+    database.execute("SET enable_progress_bar = false")
+    return database
+
+
 class Sheet:
     """The rows in view: all of them after `load`, or each part in turn during `parts`."""
 
     names: list[str]  # empty where the header has none
     has_header = True
+    n_blank_rows = 0  # that were skipped
     comma_separated = True
     declared_categories: Collection[int] = ()
     declared_numbers: Collection[int] = ()
@@ -138,22 +148,25 @@ class Sheet:
             raise ValueError(f"{place}: {error} {remedy}".strip()) from error
 
 
-def _tidy_blocks(file: TextIO, layout: Layout) -> Iterator[str]:
-    """Blocks of whole lines, in which rows without cells are empty. Each starts with an extra line break."""
-    comment = f"|{layout.comment}.*" if layout.comment else ""
-    blank_row = re.compile(rf'\n(?:(?:[ \t{layout.separator}]|"")++{comment})(?=\n|\Z)')
+def _tidy_blocks(file: TextIO, layout: Layout) -> Iterator[tuple[str, int]]:
+    """Blocks of whole lines, each after an extra line break, and how many blank rows in it became empty lines."""
+    empty_cell = '|""' if len(layout.names) > 1 else ""  # In a single column, that is how a gap is written.
+    blank_row = re.compile(rf"\n(?:[ \t{layout.separator}]{empty_cell})++(?=\n|\Z)")
     while block := file.read(_BLOCK_CHARACTERS) + file.readline():
         block = "\n" + block.replace("\x1e", " ").replace("\x1f", " ")
         if layout.separator == SPACES:
             block = re.sub("  +", " ", block.replace("\t", " ")).replace("\n ", "\n").replace(" \n", "\n").rstrip(" ")
-        yield blank_row.sub("\n", block)
+        if layout.comment:
+            block = re.sub(rf"\n{layout.comment}.*", "\n", block)
+        yield blank_row.subn("\n", block)
 
 
 class _TextSheet(Sheet):
     """DuckDB reads a copy, since its strict mode refuses blank rows and mixed line ends, and checks no checksum."""
 
-    def __init__(self, path: Path, database: Any, copy: Path, known: Collection[str], has_header: bool | None) -> None:
+    def __init__(self, path: Path, database: Any, folder: str, known: Collection[str], has_header: bool | None) -> None:
         super().__init__(path, database)
+        self._folder, copy = folder, Path(folder, "rows.csv")
         with open_text(path) as file:
             try:
                 layout = find_layout(file, suffix(path) == ".arff", known, has_header)
@@ -182,7 +195,8 @@ class _TextSheet(Sheet):
             for _ in islice(file, layout.lines_above):
                 out.write("\n")
             last = ""
-            for block in _tidy_blocks(file, layout):
+            for block, n_blank in _tidy_blocks(file, layout):
+                self.n_blank_rows += n_blank
                 out.write(last[1:])
                 last = block
             out.flush()
@@ -213,16 +227,19 @@ class _TextSheet(Sheet):
             )
 
     def parts(self, n_rows: int) -> Iterator[None]:
-        stream = self._database.cursor().execute(_READ_ROWS, self._source)
-        while rows := stream.fetchmany(n_rows):
-            self.first_row += self.n_rows
-            self.n_rows = len(rows)
-            self._database.execute(
-                "CREATE OR REPLACE TABLE lines AS SELECT unnest(string_split($text, chr(30))) AS line",
-                {"text": "\x1e".join(line for (line,) in rows)},
-            )
-            self._refuse_paired_quotes()
-            yield
+        # While a query runs, its database keeps every table that was replaced meanwhile. So it gets its own.
+        with _connect(self._folder) as reader:
+            reader.execute("SET threads = 1")
+            stream = reader.execute(_READ_ROWS, self._source)
+            while rows := stream.fetchmany(n_rows):
+                self.first_row += self.n_rows
+                self.n_rows = len(rows)
+                self._database.execute(
+                    "CREATE OR REPLACE TABLE lines AS SELECT unnest(string_split($text, chr(30))) AS line",
+                    {"text": "\x1e".join(line for (line,) in rows)},
+                )
+                self._refuse_paired_quotes()
+                yield
 
     def _cells(self, places: Sequence[int]) -> tuple[str, dict[str, Any]]:
         query = "SELECT unnest(list_select(string_split(line, chr(31)), $places)) AS cell FROM lines"
@@ -304,15 +321,11 @@ def _cause(message: str) -> str:
 def open_sheet(path: Path, known: Collection[str], has_header: bool | None) -> Iterator[Sheet]:
     """A file whose header, if it has one, holds some of the `known` names."""
     duckdb = require("duckdb", "tables")
-    with (
-        tempfile.TemporaryDirectory(prefix="fastevo-") as folder,
-        duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": folder}) as database,
-    ):
-        database.execute("SET enable_progress_bar = false")
+    with tempfile.TemporaryDirectory(prefix="fastevo-") as folder, _connect(folder) as database:
         try:
             if path.suffix.lower() == ".parquet":
                 yield _ParquetSheet(path, database)
             else:
-                yield _TextSheet(path, database, Path(folder, "rows.csv"), known, has_header)
+                yield _TextSheet(path, database, folder, known, has_header)
         except duckdb.Error as error:
             raise ValueError(f"{path} cannot be read as a table: {_cause(str(error))}") from error

@@ -125,8 +125,10 @@ class _TrainingTable:
         if np.isnan(numbers[fitted[0]]) and np.isnan(numbers[fitted]).all():
             return "empty"
         is_only_feature = len(self._places) == 1 if self.target is None else len(self._places) == 2
-        name = sheet.names[k] if sheet.has_header or k else None
-        return None if is_wanted or is_only_feature or not kinds.numbers_identify_rows(numbers, rows, name) else "ids"
+        if is_wanted or is_only_feature:
+            return None
+        name = sheet.names[k] if sheet.has_header else None
+        return "ids" if kinds.numbers_identify_rows(numbers, rows, name, is_first=k == 0) else None
 
     def _categories(self, k: int, rows: np.ndarray, fitted: np.ndarray) -> tuple[list[str], bool]:
         texts, name = self._texts[k], self.sheet.names[k]

@@ -93,8 +93,8 @@ def test_regression_scores_the_rows_that_have_a_target(run):
 
 
 def test_one_feature(run):
-    FRAME[["c"]].to_csv("new.csv", index=False, sep=";", decimal=",")
-    FRAME[["c", "kind"]].to_csv("iris.csv", index=False)
+    FRAME[["b"]].to_csv("new.csv", index=False, sep=";", decimal=",")
+    FRAME[["b", "kind"]].to_csv("iris.csv", index=False)
     run("profile iris.csv --target kind --save model", "predict model new.csv -o out.csv")
     assert written().prediction.tolist() == stored().predict(FRAME).tolist()
 

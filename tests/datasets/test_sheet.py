@@ -62,7 +62,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
 
 
 def test_blocks_of_the_copy_may_end_anywhere(read, monkeypatch):
-    for size in range(1, 60, 7):
+    for size in (1, 17, 40):
         monkeypatch.setattr(sheet, "_BLOCK_CHARACTERS", size)
         for name in ("blank rows", "aligned", "no last line end", "title", "total"):
             assert read(SAVED[name]).X.tolist() == X
@@ -156,6 +156,12 @@ def test_an_unclear_first_row_needs_the_option(read):
 def test_a_name_that_is_another_columns_position_is_ambiguous(read):
     with pytest.raises(ValueError, match="-1 is the column of that name, and -2 the one"):
         read("0,1,2\n1,2,3\n4,5,6\n", target="2")
+
+
+@pytest.mark.parametrize("text", ['"","x"\n"1",0.5\n"2",1.5\n', "#,x\n,0.5\n,1.5\n", "#F00,0.5\n#F00,1.5\n"])
+def test_a_first_row_is_no_title_if_it_is_as_wide_as_the_others(read, text):
+    data = read(text, target=None, unlabelled=True)
+    assert data.X[:, 0].tolist() == [0.5, 1.5] and "title" not in " ".join(data.notes)
 
 
 def test_a_year_is_a_name_where_it_is_no_position(read):

@@ -63,6 +63,10 @@ def test_whole_numbers_that_measure_something_stay(read, column):
     assert read(table(amount=column, mass=MASS)).features == ("amount", "mass")
 
 
+def test_a_rank_stays_where_a_count_of_the_rows_does_not(read):
+    assert read(table(mass=MASS, rank=RNG.permutation(900), step=range(900))).features == ("mass", "rank")
+
+
 def test_rare_categories_share_a_feature(read):
     towns = ["Oslo"] * 300 + [f"place {chr(97 + k % 25)}{k % 200}" for k in range(600)]
     data = read(table(town=towns), table(town=["Bergen", "Oslo"]))
