@@ -58,7 +58,7 @@ def test_generation_step(measure, contender, n):
     def plain():
         distribution = reference_distribution(start(n, 0))
         for _ in range(generations):
-            normals = rng.standard_normal((default_popsize(n), n))
+            normals = distribution.with_pair(rng.standard_normal((default_popsize(n), n)))
             distribution.update(normals, distribution.points(normals)[:, 0])
         return distribution.mean
 

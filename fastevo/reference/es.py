@@ -41,16 +41,29 @@ class Distribution:
         self.sigma_path, self.scale_path, self.path = np.zeros((3, n))
         self.pending_steps, self.decay = np.zeros((n, n)), 1.0
         self.generation, self.condition = 0, 1.0
+        self.mean_step, self.rank_gap = np.zeros(n), 0.0
 
     def points(self, normals: np.ndarray) -> np.ndarray:
         return self.mean + self.sigma * self.scales * (normals @ self.root)
+
+    def _has_pair(self) -> bool:
+        """Whether two-point adaptation is at work in the generation being updated."""
+        return 1 < self.generation <= self.constants["two_point_generations"]
+
+    def with_pair(self, normals: np.ndarray) -> np.ndarray:
+        """The next generation's normals, with the mirrored pair in its last two rows if one is due."""
+        if not 0 < self.generation < self.constants["two_point_generations"]:
+            return normals
+        forward = np.linalg.solve(self.root.T, self.mean_step)
+        forward *= np.sqrt(len(self.mean)) / np.linalg.norm(forward)
+        return np.vstack([normals[:-2], forward, -forward])
 
     def update(self, normals: np.ndarray, values: np.ndarray) -> None:
         k, n = self.constants, len(self.mean)
         self.generation += 1
         z = normals[np.argsort(values)]
         y = z @ self.root
-        mean_step = k["weights"] @ y
+        self.mean_step = mean_step = k["weights"] @ y
         self.mean += self.sigma * self.scales * mean_step
 
         def follow(path: np.ndarray, rate: float, step: np.ndarray) -> np.ndarray:
@@ -60,7 +73,13 @@ class Distribution:
         self.sigma_path = follow(self.sigma_path, cs, k["weights"] @ z)
         length, fill = np.linalg.norm(self.sigma_path), 1 - (1 - cs) ** (2 * self.generation)
         h_sigma = float(length**2 / fill <= n * (2 + 4 / (n + 1)))
-        self.sigma *= np.exp(min(1, cs / k["sigma_damping"] * (length / k["expected_length"] - np.sqrt(fill))))
+        change = cs / k["sigma_damping"] * (length / k["expected_length"] - np.sqrt(fill))
+        if self._has_pair():
+            forward, backward = np.argsort(np.argsort(values))[-2:]
+            self.rank_gap += 0.3 * ((backward - forward) / (len(z) - 1) - self.rank_gap)
+            change = self.rank_gap * (min(0.06 + len(z) / n, 0.25) + 0.25 * abs(self.rank_gap))
+            h_sigma = float(self.rank_gap < 0.5)
+        self.sigma *= np.exp(min(1, change))
 
         shares = np.where(np.arange(len(z)) < k["parents"], 1, n / (z**2).sum(axis=1))
         if (damping := max(1, np.sqrt(self.condition) - 1)) <= 100:
@@ -98,7 +117,7 @@ def minimize(
     shape = len(distribution.constants["weights"]), len(distribution.mean)
     best, evaluations = np.inf, 0
     while best > target and evaluations < max_evals:
-        normals = rng.standard_normal(shape)
+        normals = distribution.with_pair(rng.standard_normal(shape))
         values = evaluate(fun, distribution.points(normals))
         distribution.update(normals, values)
         best, evaluations = min(best, values.min()), evaluations + len(values)

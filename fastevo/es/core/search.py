@@ -142,6 +142,7 @@ class Search:
             has_integers = bool(run.min_stds.any())
         if has_integers:
             run.flat_patience = run.window  # flat generations are routine
+            run.two_point_generations = 0  # rounding hides the difference between the two
         # A restart is a better way off a terrace than waiting, unless the terraces are an integer's.
         if self.restarts.limit == 0 or has_integers:
             run.tie_patience = _TIE_WINDOWS * run.window

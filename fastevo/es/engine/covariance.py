@@ -24,9 +24,24 @@ from fastevo.es.engine.random import fill_normal
 from fastevo.es.engine.run import Run
 
 LARGEST_FULL = 1000  # variables, beyond which "auto" takes the limited-memory model
+_SMALLEST_LIMITED = 100  # variables, up to which "auto" takes the full model whatever the budget
 _PANEL = 64  # columns a product: narrow panels skip the empty half of a triangle
 _STALENESS = 2.0  # the factor is refreshed once n (c_1 + c_mu) generations add up to this
 _ORTHOGONAL_UP_TO = 40  # variables; beyond, random directions are nearly orthogonal anyway
+_SLOWEST_CHANGE = 0.02  # the least n (c_1 + c_mu) that the period allows for, which bounds the pool's memory
+_LEAST_VARIANCE = 0.01  # that one refresh may leave of a variable's own
+_FIRST_SHRINKAGE = 1e-15  # of the correlations of an indefinite matrix: about their rounding error
+_LAST_SHRINKAGE = 1e6
+_GUESS_NOISE = 0.01  # in the guesses at the extreme axes, over n
+_ESTIMATE_INTERVAL = 3  # generations, at least, between two estimates of the condition number
+_EIGENVALUE_WORK = 40  # numbers for each variable, enough for LAPACK's blocked reduction
+# From the paper on LM-MA-ES: each direction's rates are those of the one before, over these.
+_DIRECTION_RATE_RATIO = 4.0
+_STRETCH_RATE_RATIO = 1.5
+# Its rates assume many variables.
+_FASTEST_DIRECTION_RATE = 0.5
+_FASTEST_STRETCH_RATE = 1 / 20
+_STRETCH_FACTOR = 0.4  # on c_d, tuned on ellipsoids and cigars: the paper's stretches too far along paths of noise
 
 
 class Separable(Run):
@@ -76,7 +91,7 @@ class Full(Run):
     @classmethod
     def model_extents(cls, n: int, popsize: int, values: dict[str, Any]) -> dict[str, int]:
         rate = values["rank_one_rate"] + values["rank_mu_weights"][: values["parents"]].sum()
-        period = max(1, int(min(_STALENESS, n / 2) / max(n * rate, 0.02)))
+        period = max(1, int(min(_STALENESS, n / 2) / max(n * rate, _SLOWEST_CHANGE)))
         return {
             "period": period,
             "pool_size": period * popsize,
@@ -86,7 +101,8 @@ class Full(Run):
 
     def reset_model(self) -> None:
         self.correlation.flat[:: self.n + 1] = self.factor.flat[:: self.n + 1] = 1.0
-        self.drawn, self.decay = self.pool_size, 1.0
+        self.drawn = self.pool_size
+        self.decay = 1.0
 
     def set_shape(self, matrix: np.ndarray) -> None:
         """Make `matrix`, which must be positive definite, the covariance over `sigma ** 2`."""
@@ -95,7 +111,9 @@ class Full(Run):
         factor = np.linalg.cholesky(correlation).T
         self.assign({"scales": scales, "correlation": correlation, "factor": factor})
         self.condition = float(np.linalg.cond(correlation))
-        self.drawn, self.pending_count, self.decay = self.pool_size, 0, 1.0
+        self.drawn = self.pool_size
+        self.pending_count = 0
+        self.decay = 1.0
 
     def blas_is_due(self) -> bool:
         return self.drawn == self.pool_size or self.pending_count + self.popsize + 1 == self.pending_capacity
@@ -147,7 +165,7 @@ class Full(Run):
         for i in range(n):
             for j in range(i, n):
                 matrix[i, j] = self.correlation[i, j] * scales[i] * scales[j]
-        eigenvalues(matrix, variances, np.empty(40 * n))
+        eigenvalues(matrix, variances, np.empty(_EIGENVALUE_WORK * n))
         for i in range(out.size):
             out[i] = math.sqrt(abs(variances[i * (n - 1) // max(out.size - 1, 1)]))
 
@@ -189,14 +207,16 @@ def _refresh_factor(run: Full) -> None:
         end = min(start + _PANEL, n)
         weighted, pending_steps = run.weighted_pending_steps[:, :end], run.pending_steps[:, start:end]
         multiply(weighted, TRANSPOSED, pending_steps, PLAIN, matrix[:end, start:end], run.decay)
-    run.pending_count, run.decay, run.drawn = 0, 1.0, run.pool_size
+    run.pending_count = 0
+    run.decay = 1.0
+    run.drawn = run.pool_size
     for i in range(n):
-        std = math.sqrt(max(matrix[i, i], 0.01))
+        std = math.sqrt(max(matrix[i, i], _LEAST_VARIANCE))
         run.scales[i] *= std
         inverse_stds[i] = 1 / std
     # Should the matrix have lost definiteness, shrink its correlations ever harder until it is regained.
     shrinkage = 0.0
-    while shrinkage < 1e6:
+    while shrinkage < _LAST_SHRINKAGE:
         for i in range(n):
             row, copy, others = matrix[i, i:], factor[i, i:], inverse_stds[i:]
             own = others[0] / (1 + shrinkage)
@@ -205,7 +225,7 @@ def _refresh_factor(run: Full) -> None:
             copy[0] = row[0] = others[0] = 1.0
         if cholesky(factor):
             break
-        shrinkage = max(10 * shrinkage, 1e-15)
+        shrinkage = max(10 * shrinkage, _FIRST_SHRINKAGE)
 
 
 @helper
@@ -214,8 +234,8 @@ def _estimate_condition(run: Full) -> None:
     axis_guesses, n = run.axis_guesses, run.n
     longest, shortest = axis_guesses[0], axis_guesses[1]
     # A little of a random direction starts the iteration, and lets it follow axes that turn.
-    add_scaled(longest, 0.01 / n, run.pool_normals[0])
-    add_scaled(shortest, 0.01 / n, run.pool_normals[1])
+    add_scaled(longest, _GUESS_NOISE / n, run.pool_normals[0])
+    add_scaled(shortest, _GUESS_NOISE / n, run.pool_normals[1])
     squares = dot(longest, longest) * dot(shortest, shortest)
     multiply(axis_guesses[:1, :n], PLAIN, run.factor[:n, :n], TRANSPOSED, axis_guesses[2:, :n], 0.0)
     multiply(axis_guesses[2:, :n], PLAIN, run.factor[:n, :n], PLAIN, axis_guesses[:1, :n], 0.0)
@@ -225,7 +245,7 @@ def _estimate_condition(run: Full) -> None:
     set_scaled(longest, 1 / stretch, longest)
     set_scaled(shortest, 1 / inverse_stretch, shortest)
     run.condition = max(stretch * inverse_stretch / math.sqrt(squares), 1.0)
-    run.next_estimate = run.generation + 3
+    run.next_estimate = run.generation + _ESTIMATE_INTERVAL
 
 
 class LimitedMemory(Run):
@@ -248,8 +268,9 @@ class LimitedMemory(Run):
 
     def reset_model(self) -> None:
         ages = np.arange(self.memory)
-        self.direction_rates[:] = min(self.popsize / self.n, 0.5) / 4.0**ages
-        self.stretch_rates[:] = 1 / (max(self.n, 20) * 1.5**ages)
+        self.direction_rates[:] = min(self.popsize / self.n, _FASTEST_DIRECTION_RATE) / _DIRECTION_RATE_RATIO**ages
+        first_rate = _STRETCH_FACTOR * min(1 / self.n, _FASTEST_STRETCH_RATE)
+        self.stretch_rates[:] = first_rate / _STRETCH_RATE_RATIO**ages
 
     def draw(self) -> None:
         # The paper applies the stretches in turn. Tracking only each direction's amount needs three products.
@@ -292,6 +313,11 @@ def _stretch(run: LimitedMemory, amounts: np.ndarray) -> float:
 
 
 MODELS: dict[str, type[Run]] = {model.name: model for model in (Full, Separable, LimitedMemory)}
+
+
+def can_learn_full_model(n: int, max_evals: float) -> bool:
+    """Whether a full matrix would repay its cost. It takes some n² evaluations to overtake the limited-memory model."""
+    return n <= _SMALLEST_LIMITED or max_evals >= n * n
 
 
 def choose_model(name: str, n: int) -> type[Run]:

@@ -1,6 +1,8 @@
 """Population size, recombination weights and learning rates.
 
 They follow Hansen's tutorial (arXiv 1604.00772), with the covariance rates of Akimoto and Hansen (2020).
+As in Arnold (2006), the worse half also moves the mean, away from itself. With far more variables than candidates that
+doubles the progress, since the ranks then show the slope alone. With few they show the curvature, so it counts less.
 """
 
 import math
@@ -23,6 +25,12 @@ _SMALL_POPULATION = RateFactors(matrix=1.8, scales=1.0, damping=0.72)
 _LARGE_POPULATION = RateFactors(matrix=1.0, scales=0.3, damping=1.0)
 _PATH_RATE_FACTOR = 1.5  # on c_c, for any population; tuned on BBOB
 _SCALE_RANK_ONE_FACTOR = 0.5  # on c_1,D, likewise
+_REPULSION_VARIABLES = 5  # measured: in fewer, the worse half's weights gain nothing
+_DAMPING_RELIEF = 0.6  # the share of d_sigma that goes with full negative weights, to let sigma keep up; likewise
+# Tuned on rotated functions. In fewer variables the cumulative path is quick enough.
+_TWO_POINT_VARIABLES = 40
+_TWO_POINT_EVALUATIONS = 50  # for each variable
+_TWO_POINT_POPSIZE = 8  # in a smaller population the pair would displace too many samples
 
 
 class Rates(NamedTuple):
@@ -67,9 +75,12 @@ def constants(n: int, popsize: int, rates: Rates) -> dict[str, Any]:
     """The values of a run's constant fields. The result is shared: do not change it."""
     raw = log_weights(popsize)
     positive = raw[: popsize // 2] if rates.weights is None else np.array(rates.weights)
-    parents, mueff = len(positive), effective_count(positive)
-    weights, negative = np.zeros(popsize), np.minimum(raw, 0)
-    weights[:parents], negative[:parents] = positive / positive.sum(), 0
+    parents = len(positive)
+    mueff = effective_count(positive)
+    weights = np.zeros(popsize)
+    weights[:parents] = positive / positive.sum()
+    negative = np.minimum(raw, 0)
+    negative[:parents] = 0
     negative_limit = 0.0
     if negative.any():
         negative /= -negative.sum()
@@ -88,13 +99,17 @@ def constants(n: int, popsize: int, rates: Rates) -> dict[str, Any]:
     dmu = scale_factor * dmu
     cs = _given(rates.sigma_path_rate, (mueff + 2) / (n + mueff + 5))
     damping = factors.damping * (1 + cs) + 2 * max(0, math.sqrt((mueff - 1) / (n + 1)) - 1)
+    repulsion = n / (n + popsize) if n >= _REPULSION_VARIABLES and rates.weights is None else 0.0
+    mean_weights = weights + repulsion * negative
+    has_pair = n >= _TWO_POINT_VARIABLES and _TWO_POINT_POPSIZE <= popsize <= n and rates.sigma_damping is None
     return {
         "parents": parents,
-        "weights": weights,
-        "mueff": mueff,
+        "weights": mean_weights,
+        "mueff": 1 / (mean_weights @ mean_weights),
         "expected_length": math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n)),
         "sigma_path_rate": cs,
-        "sigma_damping": _given(rates.sigma_damping, damping),
+        "sigma_damping": _given(rates.sigma_damping, (1 - _DAMPING_RELIEF * repulsion) * damping),
+        "two_point_generations": _TWO_POINT_EVALUATIONS * n // popsize if has_pair else 0,
         "path_rate": _given(rates.path_rate, cc),
         "rank_one_rate": c1,
         "rank_mu_weights": cmu * weights + active * negative,

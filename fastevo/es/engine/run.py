@@ -30,6 +30,7 @@ class Run(Struct):
         recent_range best best_position first_median best_median last_progress flat_generations flat_since_best
         flat_patience tie_patience has_varied keys_drift convergence_vetoed earlier_best maxiter tolx tolxrel tolfun
         tolfunhist tolfunrel tolfundigits tolrival tolflatfitness tolstagnation tolconditioncov tolfacupx tolupsigma
+        two_point_generations pair_is_due rank_gap mean_step
     """)
 
     n = Scalar(int)  # variables searched
@@ -39,11 +40,12 @@ class Run(Struct):
 
     # Constants. Weights are by rank, and include their learning rate except for the mean's.
     parents = Scalar(int)  # mu
-    weights = Array("popsize")
-    mueff = Scalar(float)
+    weights = Array("popsize")  # the parents' add up to 1; the others' are negative or zero
+    mueff = Scalar(float)  # one over the sum of the squares of those that the last update used
     expected_length = Scalar(float)  # of a standard normal vector
     sigma_path_rate = Scalar(float)  # c_sigma
     sigma_damping = Scalar(float)  # d_sigma
+    two_point_generations = Scalar(int)  # for which a mirrored pair of samples adapts sigma
     path_rate = Scalar(float)  # c_c
     rank_one_rate = Scalar(float)  # c_1
     rank_mu_weights = Array("popsize")  # c_mu w
@@ -66,6 +68,9 @@ class Run(Struct):
     sigma_path = Array("n")  # p_sigma
     sigma_path_fill = Scalar(float)  # its expected squared length over n, which rises from 0 to 1
     scale_path = Array("n")  # p_c,D
+    mean_step = Array("n")  # the mean's last shift, as a step
+    pair_is_due = Scalar(int)  # whether the next population gets the mirrored pair
+    rank_gap = Scalar(float)  # by which its forward sample has lately led, from -1 to 1
 
     # The current population.
     is_sampled = Scalar(int)  # whether it has been sampled and awaits its update
@@ -79,8 +84,7 @@ class Run(Struct):
     is_injected = Array("popsize", kind=int)  # rows that were not drawn from this distribution
     order = Array("popsize", kind=int)  # rows, best first
     shares = Array("popsize", scratch=True)  # by rank: the factor on that step's weight in a covariance update
-    mean_normal = Array("n", scratch=True)
-    mean_step = Array("n", scratch=True)
+    mean_normal = Array("n", scratch=True)  # `mean_step`, whitened
     scale_change = Array("n", scratch=True)
     argument = Array("width", scratch=True)  # the copy of a point that a compiled objective may change
 

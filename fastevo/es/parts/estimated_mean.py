@@ -51,6 +51,7 @@ class EstimatedMean(Incumbent):
     def start_run(self, search: Search) -> None:
         run = search.run
         run.keys_drift = 1
+        run.two_point_generations = 0  # two values are mostly noise
         run.tolstagnation = run.tolupsigma = math.inf
         search.progress.best_point[:] = search.mean()
         self._set_rates(AdaptedRates.create(run), search)

@@ -25,7 +25,7 @@ _RUN_RENAMED = {
     "probes": "axis_guesses",
     "next_probe": "next_estimate",
 }
-_RUN_SCRATCH = {"shares", "mean_normal", "mean_step", "scale_change", "argument", "overlaps", "amounts", "probe"}
+_RUN_SCRATCH = {"shares", "mean_normal", "scale_change", "argument", "overlaps", "amounts", "probe"}
 _INJECTED = -1  # in place of a candidate's generation
 
 
@@ -82,9 +82,10 @@ def _without(state: State, keys: Collection[str]) -> State:
 
 
 def _run(old: State) -> State:
-    """Format 1 ranked by the values themselves."""
+    """Format 1 ranked by the values themselves, and had no two-point adaptation."""
     new = {_RUN_RENAMED.get(key, key): value for key, value in _without(old, _RUN_SCRATCH).items()}
-    return new | {"keys": old["values"]}
+    two_point = {"two_point_generations": 0, "pair_is_due": 0, "rank_gap": 0.0}
+    return new | two_point | {"keys": old["values"]}
 
 
 def _optimiser(old: State) -> State:

@@ -16,6 +16,7 @@ def test_the_step_matches_the_reference(n, popsize):
     for _ in range(30):
         points = optimiser.ask()
         np.testing.assert_allclose(points, reference.points(run.normals), rtol=1e-8, atol=1e-10)
+        np.testing.assert_allclose(run.normals, reference.with_pair(run.normals), atol=1e-8)
         values = ((points @ root) ** 2).sum(axis=1)
         reference.condition = run.condition  # the engine only estimates it
         reference.update(run.normals, values)
