@@ -367,7 +367,12 @@ class Optimiser:
             return True  # so that the answer does not depend on how many results are told at a time
         if self._goal_reasons():
             return False
-        if not search.run.stop or (round_ and round_.prober is not None):
+        run = search.run
+        if 0 < run.next_review <= run.generation and not run.stop:
+            run.next_review = 0
+            for part in self.parts:
+                part.review(search)
+        if not run.stop or (round_ and round_.prober is not None):
             return True
         return bool(self._open_probe()) or self.restart()
 

@@ -38,6 +38,9 @@ class Part:
     def probed(self, search: Search, values: np.ndarray, constraints: ConstraintValues | None) -> None:
         """The results of all the points of its last `probe`."""
 
+    def review(self, search: Search) -> None:
+        """The run has reached `next_review`, which the part has set. It may stop the run, or set a later review."""
+
     def restart(self, search: Search) -> bool | None:
         """After a stop: True once it has begun another run, False to end the search, None to leave it to the next."""
         return None

@@ -63,7 +63,7 @@ def set_step(run: Run, row: int, position: np.ndarray, is_injected: bool) -> Non
 
 @jit
 def update(run: Run) -> int:
-    """Rank the population by `run.keys`, adapt the distribution, and return `run.stop`."""
+    """Rank the population by `run.keys`, adapt the distribution, and return whether a stop or a review is due."""
     run.generation += 1
     run.is_sampled = 0
     rank_rows(run.keys, run.order)
@@ -82,7 +82,7 @@ def update(run: Run) -> int:
         set_scaled(run.mean, 1.0, run.best_position)
     _resize(run, growth)
     run.stop = check_termination(run)
-    return run.stop
+    return int(run.stop != 0 or run.generation == run.next_review)
 
 
 @helper

@@ -30,7 +30,7 @@ class Run(Struct):
         recent_range best best_position first_median best_median last_progress flat_generations flat_since_best
         flat_patience tie_patience has_varied keys_drift convergence_vetoed earlier_best maxiter tolx tolxrel tolfun
         tolfunhist tolfunrel tolfundigits tolrival tolflatfitness tolstagnation tolconditioncov tolfacupx tolupsigma
-        two_point_generations pair_is_due rank_gap mean_step
+        two_point_generations pair_is_due rank_gap mean_step next_review
     """)
 
     n = Scalar(int)  # variables searched
@@ -90,6 +90,7 @@ class Run(Struct):
 
     # What the stop tests remember.
     stop = Scalar(int)  # a bit for each of `termination.REASONS`
+    next_review = Scalar(int)  # the generation after which the parts review the run; 0 for none
     recent_best = Array("window")
     recent_range = Scalar(float)
     best = Scalar(float)

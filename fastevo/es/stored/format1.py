@@ -85,7 +85,7 @@ def _run(old: State) -> State:
     """Format 1 ranked by the values themselves, and had no two-point adaptation."""
     new = {_RUN_RENAMED.get(key, key): value for key, value in _without(old, _RUN_SCRATCH).items()}
     two_point = {"two_point_generations": 0, "pair_is_due": 0, "rank_gap": 0.0}
-    return new | two_point | {"keys": old["values"]}
+    return new | two_point | {"keys": old["values"], "next_review": 0}
 
 
 def _optimiser(old: State) -> State:
