@@ -378,7 +378,7 @@ class Optimiser:
 
     def can_fuse(self) -> bool:
         """Whether the fused loop may take the run on from here. If a part wants to probe first, it may not."""
-        if not self.is_plain or self.round or self.late or self.injected:
+        if not self.is_plain or self.round or self.late or self.injected or self.search.randn:
             return False
         self.spares = []
         return bool(self.search.run.is_sampled) or not self._open_probe()

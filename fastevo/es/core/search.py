@@ -1,12 +1,13 @@
 """The state of a search: its space, its progress and one run after another."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastevo._validation import whole_number
+from fastevo._validation import real_array, whole_number
 from fastevo.es.core.progress import Progress
 from fastevo.es.core.restarts import Restarts
 from fastevo.es.core.stages import stages_of
@@ -56,6 +57,9 @@ class Search:
 
     has_budget = False  # whether the caller caps the evaluations or the time; like the timeout, it is not stored
 
+    # A caller's own source of normal deviates, given the rows and columns wanted. It is not stored.
+    randn: Callable[[int, int], Any] | None = None
+
     def __init__(self, space: Space, settings: RunSettings, restarts: Restarts | None = None) -> None:
         popsize = settings.popsize
         if popsize is None:
@@ -90,6 +94,23 @@ class Search:
         """Keep these search coordinates mutating, as integers do, for the rest of the run."""
         self.run.min_stds[coordinates] = stds
 
+    def set_std_limits(self, least: Any = 0.0, most: Any = math.inf) -> None:
+        """Keep each variable's standard deviation within these limits, for the rest of the run.
+
+        Like integers, variables with a positive least are left out of the stop tests on the steps.
+        """
+        space, run = self.space, self.run
+        least, most = (np.broadcast_to(limit, space.width)[space.coordinates()] for limit in (least, most))
+        floors, ceilings = (0.0, math.inf) if space.is_plain else space.std_limits(run.popsize)
+        run.max_stds[:] = np.where(most < math.inf, most, np.maximum(ceilings, least))
+        run.min_stds[:] = np.minimum(np.where(least > 0, least, floors), run.max_stds)
+        run.scales[:] = run.scales.clip(run.min_stds / run.sigma, run.max_stds / run.sigma)
+
+    def set_rates(self, rates: Rates) -> None:
+        """Before the first sample: use other constants, in every run."""
+        self.settings = self.settings._replace(rates=rates)
+        self._start_run(self.space.start, self.first_popsize, 1.0, self.settings.seed)
+
     def evaluations_left(self) -> int:
         return self.progress.max_evals - self.progress.evaluations
 
@@ -100,9 +121,21 @@ class Search:
     def sample(self) -> None:
         """Draw a population into `run.points`."""
         run, stages = self.run, self.stages
-        stages.sample(run)
+        if self.randn is None:
+            stages.sample(run)
+        else:
+            self._sample_from(self.randn)
         if stages.decode:
             stages.decode(self.space, run.points, run.sampled_stds)
+
+    def _sample_from(self, randn: Callable[[int, int], Any]) -> None:
+        run = self.run
+        shape = run.popsize - 2 if run.pair_is_due else run.popsize, run.n  # the mirrored pair is not random
+        normals = real_array(randn(*shape), "the result of randn")
+        if normals.shape != shape or not np.isfinite(normals).all():
+            raise ValueError(f"randn{shape} must return finite numbers in that shape, but gave shape {normals.shape}")
+        self.stages.sample(run)
+        run.replace_normals(normals)
 
     def set_row(self, row: int, point: np.ndarray, position: np.ndarray | None, is_injected: bool) -> None:
         """Put a point in the population. Its `position`, in search coordinates, defaults to the nearest."""

@@ -122,6 +122,9 @@ class Full(Run):
         root = self.factor * self.scales
         return root.T @ root
 
+    def correlate(self, normals: np.ndarray) -> np.ndarray:
+        return normals @ self.factor
+
     def draw(self) -> None:
         if self.drawn == self.pool_size:
             _fill_pool(self)
@@ -271,6 +274,12 @@ class LimitedMemory(Run):
         self.direction_rates[:] = min(self.popsize / self.n, _FASTEST_DIRECTION_RATE) / _DIRECTION_RATE_RATIO**ages
         first_rate = _STRETCH_FACTOR * min(1 / self.n, _FASTEST_STRETCH_RATE)
         self.stretch_rates[:] = first_rate / _STRETCH_RATE_RATIO**ages
+
+    def correlate(self, normals: np.ndarray) -> np.ndarray:
+        steps = normals
+        for direction, rate in zip(self.directions, self.stretch_rates, strict=True):
+            steps = (1 - rate) * steps + rate * np.outer(steps @ direction, direction)
+        return steps
 
     def draw(self) -> None:
         # The paper applies the stretches in turn. Tracking only each direction's amount needs three products.

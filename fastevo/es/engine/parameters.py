@@ -6,6 +6,7 @@ doubles the progress, since the ranks then show the slope alone. With few they s
 """
 
 import math
+import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -43,6 +44,8 @@ class Rates(NamedTuple):
     rank_one_rate: float | None = None  # c_1
     rank_mu_rate: float | None = None  # c_mu
     diagonal_decoding: bool = True
+    active: bool = True  # whether the worse steps have negative weights
+    two_point: bool | None = None  # whether two points adapt sigma: always, or never
 
 
 def default_popsize(n: int) -> int:
@@ -70,6 +73,13 @@ def _learning_rates(n: int, freedom: float, popsize: int, mueff: float) -> tuple
     return rank_one, min(rank_mu, 1 - rank_one), math.sqrt(mueff * rank_one) / 2
 
 
+def _two_point_generations(n: int, popsize: int, rates: Rates) -> int:
+    if rates.two_point is not None:
+        return sys.maxsize if rates.two_point else 0
+    has_pair = n >= _TWO_POINT_VARIABLES and _TWO_POINT_POPSIZE <= popsize <= n and rates.sigma_damping is None
+    return _TWO_POINT_EVALUATIONS * n // popsize if has_pair else 0
+
+
 @lru_cache(maxsize=64)
 def constants(n: int, popsize: int, rates: Rates) -> dict[str, Any]:
     """The values of a run's constant fields. The result is shared: do not change it."""
@@ -79,7 +89,7 @@ def constants(n: int, popsize: int, rates: Rates) -> dict[str, Any]:
     mueff = effective_count(positive)
     weights = np.zeros(popsize)
     weights[:parents] = positive / positive.sum()
-    negative = np.minimum(raw, 0)
+    negative = np.minimum(raw, 0) if rates.active else np.zeros(popsize)
     negative[:parents] = 0
     negative_limit = 0.0
     if negative.any():
@@ -99,9 +109,8 @@ def constants(n: int, popsize: int, rates: Rates) -> dict[str, Any]:
     dmu = scale_factor * dmu
     cs = _given(rates.sigma_path_rate, (mueff + 2) / (n + mueff + 5))
     damping = factors.damping * (1 + cs) + 2 * max(0, math.sqrt((mueff - 1) / (n + 1)) - 1)
-    repulsion = n / (n + popsize) if n >= _REPULSION_VARIABLES and rates.weights is None else 0.0
+    repulsion = n / (n + popsize) if n >= _REPULSION_VARIABLES and rates.weights is None and rates.active else 0.0
     mean_weights = weights + repulsion * negative
-    has_pair = n >= _TWO_POINT_VARIABLES and _TWO_POINT_POPSIZE <= popsize <= n and rates.sigma_damping is None
     return {
         "parents": parents,
         "weights": mean_weights,
@@ -109,7 +118,7 @@ def constants(n: int, popsize: int, rates: Rates) -> dict[str, Any]:
         "expected_length": math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n)),
         "sigma_path_rate": cs,
         "sigma_damping": _given(rates.sigma_damping, (1 - _DAMPING_RELIEF * repulsion) * damping),
-        "two_point_generations": _TWO_POINT_EVALUATIONS * n // popsize if has_pair else 0,
+        "two_point_generations": _two_point_generations(n, popsize, rates),
         "path_rate": _given(rates.path_rate, cc),
         "rank_one_rate": c1,
         "rank_mu_weights": cmu * weights + active * negative,

@@ -141,6 +141,14 @@ class Run(Struct):
         """The standard deviation of each coordinate."""
         return self.sigma * self.scales
 
+    def replace_normals(self, normals: np.ndarray) -> None:
+        """Make the leading rows of a population that has just been sampled the images of these normal vectors."""
+        rows = slice(len(normals))
+        self.normals[rows] = normals
+        self.steps[rows] = self.correlate(normals)
+        self.points[rows, : self.n] = self.mean + self.sampled_stds * self.steps[rows]
+        self.is_injected[rows] = ~normals.any(axis=1)  # a step of no length cannot be weighted as a sample
+
     def needs_blas_hold(self) -> bool:
         """Whether the products are large enough for BLAS to start threads, which would only slow them."""
         return self.n >= _THREADED_VARIABLES or self.popsize * self.n**2 >= _THREADED_PRODUCT
@@ -162,6 +170,10 @@ class Run(Struct):
     def shape_matrix(self) -> np.ndarray | None:
         """The covariance over `sigma ** 2`, or None where the model never forms it."""
         return None
+
+    def correlate(self, normals: np.ndarray) -> np.ndarray:
+        """The steps that these rows give: the inverse of `whiten`. It serves callers with their own generator."""
+        return normals
 
     @virtual
     def draw(self) -> None:

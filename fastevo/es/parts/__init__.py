@@ -6,6 +6,8 @@ from fastevo.es.core.part import Part
 
 # By the name under which each is stored.
 _PARTS = {
+    "elitism": "selection.Elitism",
+    "mirrors": "selection.Mirrors",
     "convergence check": "convergence.check.ConvergenceCheck",
     "start guard": "start_guard.StartGuard",
     "best feasible point": "feasibility.BestFeasiblePoint",

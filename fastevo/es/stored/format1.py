@@ -91,7 +91,7 @@ def _run(old: State) -> State:
 def _optimiser(old: State) -> State:
     violation = {"violation": old["least_violation"], "infeasible_value": old["infeasible_value"]}
     search = {
-        "settings": old["settings"],
+        "settings": old["settings"] | {"rates": old["settings"]["rates"] | {"active": True, "two_point": None}},
         "model": old["model"],
         "space": old["space"],
         "progress": old["ledger"] | violation,

@@ -25,7 +25,9 @@ _TOLERANCES = Schema("""
     maxiter tolx tolxrel tolfun tolfunhist tolfunrel tolfundigits tolrival tolflatfitness tolstagnation tolconditioncov
     tolfacupx tolupsigma
 """)
-_RATES = Schema("weights sigma_path_rate sigma_damping path_rate rank_one_rate rank_mu_rate diagonal_decoding")
+_RATES = Schema("""
+    weights sigma_path_rate sigma_damping path_rate rank_one_rate rank_mu_rate diagonal_decoding active two_point
+""")
 
 
 def dump(optimiser: Optimiser) -> State:
