@@ -96,9 +96,13 @@ class FurtherTable:
         return [k for k in places if k is not None]
 
     def _places_in_order(self, source: Mapping[str, Any], ignored: set[int]) -> list[int]:
-        places = [k for k in range(self._sheet.width) if k != self.target and k not in ignored]
-        if self.target is None and source.get("target") and len(places) == source["width"]:
-            self.target = places[source["target_position"]]
+        width, target = self._sheet.width, source.get("target_position")
+        if width == source.get("width") and self.target in (None, target) and ignored.isdisjoint(source["positions"]):
+            self.target = None if target in ignored else target  # It is laid out as the training file was.
+            return source["positions"]
+        places = [k for k in range(width) if k != self.target and k not in ignored]
+        if self.target is None and target is not None and len(places) == source["width"]:
+            self.target = places[target]
         try:
             return [places[k] for k in self._encoder.positions(len(places))]
         except ValueError as error:

@@ -54,7 +54,8 @@ def kind_of(texts: Texts, mark: str) -> Kind:
     units: Counter[str] = Counter()
     for cell, count in counts.items():
         digits, unit = split_unit(cell.lstrip("(<>~ ").rstrip("-+)"))  # (5) and <5 are amounts, but no numbers
-        if is_number(digits):
+        is_code = cell[0].isalpha() and n_words < n_cells  # as the ticket PC 17599 is, beside the ticket 113803
+        if is_number(digits) and not is_code:
             units[unit] += count
     common = units.most_common(_FEW_UNITS)
     if sum(count for _, count in common) >= _AMOUNT_SHARE * n_cells:

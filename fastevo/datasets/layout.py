@@ -147,20 +147,20 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool | None:
     return False if repeated > new else None if repeated else True
 
 
-def _has_row_names(body: list[list[str]]) -> bool:
+def _has_row_names(body: list[list[str]], is_quoted: bool) -> bool:
     """Whether each row starts with a name or a count of its own, as R writes them."""
     cells = [row[0] for row in body]
-    if all(cell.isdecimal() for cell in cells):
-        return len(set(cells)) == len(cells) and (len(cells) > 20 or all(int(a) < int(b) for a, b in pairwise(cells)))
-    return len(set(cells)) == len(cells) and not any(map(is_number, cells))
+    if not is_quoted and all(cell.isdecimal() for cell in cells):
+        return all(int(a) < int(b) for a, b in pairwise(cells))
+    return len(set(cells)) == len(cells) and (is_quoted or not any(map(is_number, cells)))
 
 
-def _names(header: list[str], body: list[list[str]], width: int) -> list[str]:
-    """A name for each field of the rows below."""
+def _names(header: list[str], body: list[list[str]], width: int, is_quoted: bool) -> list[str]:
+    """A name for each field of the rows below, whose first field `is_quoted` or not."""
     names = list(header)
     while names and not names[-1]:
         names.pop()
-    if len(header) == width - 1 and any(row[-1] for row in body) and _has_row_names(body):
+    if len(header) == width - 1 and any(row[-1] for row in body) and _has_row_names(body, is_quoted):
         return ["", *header]
     return names + [""] * (width - len(names))
 
@@ -223,4 +223,5 @@ def find_layout(lines: Iterator[str], is_arff: bool, known: Collection[str], has
         return Layout(split.separator, numbered_names(split.width), titles, False, notes=tuple(notes))
     if _looks_like_data(first):
         notes.append("The first row is taken as the header, although it holds numbers.")
-    return Layout(split.separator, _names(first, body, split.width), split.ends[start], notes=tuple(notes))
+    is_quoted = head[split.ends[-1] - 1].startswith('"')
+    return Layout(split.separator, _names(first, body, split.width, is_quoted), split.ends[start], notes=tuple(notes))

@@ -118,7 +118,7 @@ class _TrainingTable:
         if not is_numeric:
             if GAPS.issuperset(self._texts[k].values):
                 return "empty"
-            if is_wanted or k in self._nominal or not kinds.texts_identify_rows(self._texts[k], sheet.names[k]):
+            if is_wanted or not kinds.texts_identify_rows(self._texts[k], sheet.names[k]):
                 return None
             return "ids" if k in self._ids else "names"
         numbers = self._numbers[:, self._column[k]]

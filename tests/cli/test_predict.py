@@ -68,6 +68,7 @@ def test_new_files_in_other_forms(run, header):
     FRAME.to_csv("train.csv", index=False, header=header)
     run("profile train.csv --target -1 --ignore 1 --save model", "predict model train.csv -o out.csv")
     expected, unlabelled = written(), FRAME.drop(columns="kind")
+    assert run("predict model train.csv -o out.csv --ignore 1")["score"] > 0.9 and written().equals(expected)
     forms = [(unlabelled, {"header": False}), (unlabelled, {"sep": ";", "decimal": ","}), (FRAME.iloc[:, 1:-1], {})]
     for frame, options in forms + [(unlabelled.iloc[:, ::-1].assign(extra="x"), {})] * header:
         frame.to_csv("new.txt", index=False, **options)

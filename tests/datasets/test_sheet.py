@@ -76,6 +76,7 @@ FAULTS = {
     "late long row": (CLEAN + FILLER + "1,2,3,red,plum,x\n", "line 30005 has more"),
     "late row with a gap and a further field": (CLEAN + FILLER + "1,2,red,plum,,x\n", "line 30005 has more"),
     "short row below a title": ("Fruit\n\n" + CLEAN.replace(",lime", ""), "line 5 has only"),
+    "a name too few": ("mass,skin,kind\n7,5,x,a\n3,5,x,b\n9,1,x,b\n", "row 1, column 4: the row has more"),
     "open quote": (CLEAN.replace("lime", '"lime'), "line 3 has a quote"),
     "open quote in a long file": (CLEAN.replace("green", '"green') + FILLER, "line 3 has a quote"),
     "late open quote": (CLEAN + FILLER + '1,2,"red,plum\n1,2,red,plum\n', "line 30005 has a quote"),

@@ -46,6 +46,7 @@ LEFT_OUT = {
     "Sample code number": RNG.integers(10**6, 10**6 + 9000, 900),
     "name": [f"Person {k % 800}, Mr." for k in range(900)],
     "ticket": [f"{RNG.choice(['', '', '', 'PC ', 'A/5 ', 'STON/O2. '])}{RNG.integers(10**5)}" for _ in range(900)],
+    "berth": [f"{'PC ' * (k % 4 == 0)}{RNG.integers(10**5)}" for k in range(900)],
     "cabin": [f"C{k}" if k % 4 == 0 else "" for k in range(900)],
 }
 
