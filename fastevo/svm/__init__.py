@@ -1,13 +1,29 @@
-"""Kernel SVMs with scikit-learn's interface."""
+"""Kernel and linear SVMs with scikit-learn's interface."""
+
+from sklearn.svm import l1_min_c  # a closed formula, for the objective that `LinearSVC` shares with scikit-learn
 
 from fastevo.svm.estimators.classifiers import SVC, NuSVC
+from fastevo.svm.estimators.linear import LinearSVC, LinearSVR
 from fastevo.svm.estimators.one_class import OneClassSVM
 from fastevo.svm.estimators.regressors import SVR, NuSVR
 from fastevo.svm.report import FitReport
 from fastevo.svm.tuning import SVCCV, SVRCV
 
-__all__ = ["SVC", "SVCCV", "SVR", "SVRCV", "FitReport", "NuSVC", "NuSVR", "OneClassSVM"]
+__all__ = [
+    "SVC",
+    "SVCCV",
+    "SVR",
+    "SVRCV",
+    "FitReport",
+    "LinearSVC",
+    "LinearSVR",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "l1_min_c",
+]
 
 # Pickles then name each class where users import it, and outlive any move of its file.
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

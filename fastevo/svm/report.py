@@ -20,10 +20,11 @@ class FitReport:
     seconds : dict
         Wall time by phase. Preparation includes checking the input and, on first use, loading compiled code.
         Kernel values are those stored for working sets; gradient updates compute theirs without storing them.
+        A linear SVM's phases are preparation and its two methods.
     integer_values, float32_values, float64_values : int
         Kernel values computed from dot products of each type.
     rounds, steps : int
-        Working sets solved, and pair updates within them.
+        Working sets solved, and pair updates within them. For a linear SVM, checks of the gap and passes over the data.
     threads : int
     memory_bytes : int
         The solver's working memory, beyond the data and the model.
@@ -31,6 +32,7 @@ class FitReport:
         Support vectors with every multiplier below its bound, and the others.
     trace : ndarray of shape (entries, 3)
         Seconds, KKT gap and active variables as the fit went on; of the largest class pair, if there are several.
+        For a linear SVM, the relative duality gap of whichever class was checked.
     """
 
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
@@ -55,6 +57,8 @@ class FitReport:
 
     @property
     def values_a_second(self) -> float:
+        if not self.kernel_values:
+            return 0.0
         return self.kernel_values / max(self.seconds["kernel values"] + self.seconds["gradient updates"], 1e-9)
 
     @property
@@ -94,6 +98,8 @@ class FitReport:
         }
         if not self.kernel_values:
             del facts["kernel values"], facts["precision"]
+        if "SMO steps" not in self.seconds:
+            del facts["support vectors"]
         lines += ["", *(f"{name:<18}{fact}" for name, fact in facts.items())]
         lines += ["", f"{'seconds':>9}{'gap':>11}{'active':>11}"]
         shown = np.linspace(0, len(self.trace) - 1, min(len(self.trace), _TRACE_LINES)).astype(int)

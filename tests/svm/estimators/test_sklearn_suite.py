@@ -9,7 +9,7 @@ import sklearn.svm
 
 import fastevo.svm
 
-NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
+NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR")
 SKIPPED = {
     "test_svr_errors": "a bug that fastevo fixes: it expects fit to accept a kernel matrix of the wrong shape",
     "test_tweak_params": "private interface: it replaces _dual_coef_",
