@@ -5,27 +5,27 @@ from fastevo.es.core.part import Part
 from fastevo.es.core.search import Search
 from fastevo.es.parts.convergence.check import ConvergenceCheck
 from fastevo.es.parts.start_guard import StartGuard
+from fastevo.es.problem.constraints import Constraints
 
 
-def assemble(search: Search, *, has_x0: bool, constrained: bool, expensive: bool, noisy: bool) -> Optimiser:
+def assemble(
+    search: Search, *, has_x0: bool, constraints: Constraints | None, expensive: bool, noisy: bool
+) -> Optimiser:
     """The optimiser for these options."""
+    if noisy and search.restarts.limit:
+        raise ValueError("noisy=True makes one run, so it takes no restarts")
+    if constraints:
+        from fastevo.es.parts.constrained.choice import parts_for
+
+        return Optimiser(search, parts_for(search, constraints.linear, has_x0=has_x0, expensive=expensive, noisy=noisy))
     if expensive and noisy:
         raise ValueError("expensive=True trusts every value, so it cannot be combined with noisy=True")
-    if constrained and (expensive or noisy):
-        raise ValueError(f"{'noisy' if noisy else 'expensive'}=True takes bounds but no constraints")
     parts: list[Part] = []
-    if not (constrained or noisy or search.space.integer.all()):
+    if not (noisy or search.space.integer.all()):
         parts.append(ConvergenceCheck())
-    if constrained:
-        from fastevo.es.parts.feasibility import BestFeasiblePoint
-        from fastevo.es.parts.lagrangian import Lagrangian
-
-        parts += [BestFeasiblePoint(), Lagrangian()]
     if noisy:
         from fastevo.es.parts.estimated_mean import EstimatedMean
 
-        if search.restarts.limit:
-            raise ValueError("noisy=True makes one run, so it takes no restarts")
         parts.append(EstimatedMean())
     elif expensive:
         from fastevo.es.parts.portfolio import Portfolio, can_descend
@@ -37,3 +37,11 @@ def assemble(search: Search, *, has_x0: bool, constrained: bool, expensive: bool
     elif has_x0:
         parts.append(StartGuard())
     return Optimiser(search, parts)
+
+
+def add_constraints(optimiser: Optimiser) -> None:
+    """Get ready for constraints whose values are about to be told. It does nothing if they have been before."""
+    if optimiser.search.constraints is None:
+        from fastevo.es.parts.constrained.choice import convert
+
+        convert(optimiser)

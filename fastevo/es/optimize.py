@@ -144,7 +144,7 @@ def minimize(
     search.set_goals(max_evals, target)
     search.has_budget = has_budget
     objective = Objective(fun, args if isinstance(args, tuple) else (args,), batched, workers)
-    optimiser = assemble(search, has_x0=x0 is not None, constrained=bool(conditions), expensive=expensive, noisy=noisy)
+    optimiser = assemble(search, has_x0=x0 is not None, constraints=conditions, expensive=expensive, noisy=noisy)
     file = None
     if checkpoint is not None:
         from fastevo.es.running.checkpoint import Checkpoint

@@ -27,9 +27,7 @@ class Optimiser:
 
     def __init__(self, search: Search, parts: Sequence[Part] = (), is_new: bool = True) -> None:
         self.search = search
-        self.parts = parts
-        self.incumbent = next((part for part in parts if isinstance(part, Incumbent)), _BEST_POINT)
-        self.is_plain = not any(part.follows_generations for part in parts)
+        self._set_parts(parts)
         self.next_ticket = 0
         self.round: Round | None = None
         self.outside: dict[int, Candidate] = {}  # handed out, and not of the round
@@ -39,6 +37,24 @@ class Optimiser:
         if is_new:
             for part in parts:
                 part.start_run(search)
+
+    def _set_parts(self, parts: Sequence[Part]) -> None:
+        self.parts = parts
+        self.incumbent = next((part for part in parts if isinstance(part, Incumbent)), _BEST_POINT)
+        self.is_plain = not any(part.follows_generations for part in parts)
+        for part in parts:
+            part.link(parts)
+
+    def replace_parts(self, parts: Sequence[Part]) -> None:
+        """Go on with other parts. Every ticket stays valid."""
+        if self.round and not self.round.is_population():
+            self._detach(self.round)
+            self.round = None
+            self.search.run.is_sampled = 0
+        new = [part for part in parts if part not in self.parts]
+        self._set_parts(parts)
+        for part in new:
+            part.start_run(self.search)
 
     # Handing out points.
 
@@ -175,6 +191,8 @@ class Optimiser:
         search, round_ = self.search, self.round
         if constraints is not None:
             self._check_columns(constraints)
+        elif search.constraints is not None:
+            constraints = search.constraints.unknown(len(values))
         if round_ is None or tickets != round_.tickets or round_.results or self.late:
             self._tell_each(tickets, values, constraints)
         elif self.is_plain and round_.prober is None:
@@ -194,6 +212,7 @@ class Optimiser:
         search = self.search
         if search.constraints is None:
             search.constraints = constraints.unknown(search.run.popsize)
+        search.constraints = search.constraints._replace(names=constraints.names)
         before, now = len(search.constraints.equality), len(constraints.equality)
         if now != before:
             raise ValueError(f"the constraints gave {before} values for each point before, and now {now}")
@@ -226,7 +245,10 @@ class Optimiser:
             self._fill_population(round_)
         if len(round_.results) == len(round_.tickets):
             results = [round_.results[ticket] for ticket in round_.tickets]
-            g = None if results[0].g is None else np.array([result.g for result in results])
+            g = None
+            if self.search.constraints is not None:  # a result may have come before the first that had any
+                unknown = self.search.constraints.unknown(1).g[0]
+                g = np.array([unknown if result.g is None else result.g for result in results])
             self._close_round(round_, np.array([result.value for result in results]), g)
 
     def _give_late_to_screen(self) -> None:

@@ -1,6 +1,7 @@
 """What can be added to plain CMA-ES. An optimiser calls each hook of its parts in their order."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
@@ -22,6 +23,9 @@ class Part:
     # before a run's first generation, after its stop, or straight after another probe.
     follows_generations: ClassVar[bool] = True
     time_share: ClassVar[float] = 1.0  # of a timeout, for the search itself; the rest is for valuing its result
+
+    def link(self, parts: Sequence[Part]) -> None:
+        """Find any other parts that it works with."""
 
     # Between generations.
 

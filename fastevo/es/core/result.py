@@ -22,6 +22,7 @@ _INTERRUPTIONS = {
 _MESSAGES = {
     "ftarget": "the target was met",
     "tolnoise": "the progress is lost in the noise",
+    "infeasible": "the constraints seem to contradict each other",
     **_INTERRUPTIONS,
     **dict(REASONS.values()),
 }
@@ -30,7 +31,7 @@ _MESSAGES = {
 def summary(search: Search, run: Run) -> OptimizeResult:
     """The best point, the counts, and where a run stands."""
     progress, space = search.progress, search.space
-    mean, stds = space.to_user(run.mean[None])[0], run.stds()
+    mean, stds = search.to_user(run.mean[None])[0], run.stds()
     if space.n < space.width:
         stds = np.bincount(space.searched, stds, space.width)
     has_point = progress.best_evaluation or progress.violation < math.inf
@@ -53,6 +54,8 @@ def full_result(search: Search, parts: Sequence[Part], stop: list[str]) -> Optim
     success, message = _verdict(search, parts, run, stop)
     result.update(success=success, status=int(not success), message=message, stop=stop)
     result.update(cov=covariance(search, run), history=history(search))
+    if search.polytope and result.cov is not None:
+        result["stds"] = np.sqrt(abs(result.cov.diagonal()))
     for part in parts:
         part.amend_result(search, result)
     return result
@@ -103,12 +106,14 @@ def covariance(search: Search, run: Run) -> np.ndarray | None:
         return matrix
     padded = np.zeros((space.width, space.width))
     padded[np.ix_(space.searched, space.searched)] = matrix
-    return padded
+    return search.polytope.spread(padded) if search.polytope else padded
 
 
 def history(search: Search) -> dict[str, np.ndarray]:
     """The history, with the means in the user's coordinates."""
     columns, space = search.progress.history(), search.space
-    if not space.is_plain:
+    if search.polytope and search.progress.shown == space.n:
+        columns["mean"] = search.to_user(columns["mean"])
+    elif not space.is_plain:
         columns["mean"] = space.leading(search.progress.shown).to_user(columns["mean"])
     return columns

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from fastevo.es.engine.termination import change_tolerances, set_tolerances
 from fastevo.es.problem.constraints import ConstraintValues
 from fastevo.es.problem.space import Space
 from fastevo.es.stopping import Tolerances
+
+if TYPE_CHECKING:
+    from fastevo.es.problem.polytope import Polytope
 
 _CANDIDATES_PER_INTEGER = 0.8  # in the default population; tuned on bbob-mixint
 _LARGEST_TEMPLATE = 500  # numbers in a population; a larger run is built about as fast as it is copied
@@ -56,6 +59,8 @@ class Search:
     """What an `Optimiser` and its parts work on, and the steps that they move it on by."""
 
     has_budget = False  # whether the caller caps the evaluations or the time; like the timeout, it is not stored
+    polytope: Polytope | None = None  # of the linear constraints, which every point is mapped into
+    whole_space: Space | None = None  # as the caller gave it, before `begin_anew`; it is not stored
 
     # A caller's own source of normal deviates, given the rows and columns wanted. It is not stored.
     randn: Callable[[int, int], Any] | None = None
@@ -73,6 +78,16 @@ class Search:
         self.run_began = 0  # evaluations before the current run
         self.constraints: ConstraintValues | None = None  # at the rows of the population; NaN where not known
         self._start_run(space.start, self.first_popsize, 1.0, settings.seed)
+        if space.is_single_point:
+            self.progress.max_evals = 1
+
+    def begin_anew(self, space: Space, point: np.ndarray) -> None:
+        """Before any evaluation: search a part of the space instead, from this point."""
+        goals = {name: getattr(self.progress, name) for name in ("max_evals", "target")}
+        self.whole_space, self.space = self.space, space
+        self.progress = Progress.create(space.n, space.width)
+        self.progress.assign(goals)
+        self._start_run(point, self.first_popsize, 1.0, self.settings.seed)
         if space.is_single_point:
             self.progress.max_evals = 1
 
@@ -116,7 +131,21 @@ class Search:
 
     def mean(self) -> np.ndarray:
         """The user's point at the centre of the distribution."""
-        return self.space.to_user(self.run.mean[None])[0]
+        return self.to_user(self.run.mean[None])[0]
+
+    def to_user(self, positions: np.ndarray) -> np.ndarray:
+        """The points that rows of search coordinates stand for."""
+        points = self.space.to_user(positions)
+        return self.polytope.fold(points) if self.polytope else points
+
+    def inside(self, point: np.ndarray) -> np.ndarray:
+        """A point within the bounds or, if it breaks a linear constraint, one nearby that does not."""
+        nearest = self.polytope.nearest(point) if self.polytope else None
+        return point if nearest is None else nearest
+
+    def first_point(self) -> np.ndarray:
+        """x0, as it may be evaluated."""
+        return self.inside(self.space.whole(self.space.start[None])[0])
 
     def sample(self) -> None:
         """Draw a population into `run.points`."""
@@ -127,6 +156,8 @@ class Search:
             self._sample_from(self.randn)
         if stages.decode:
             stages.decode(self.space, run.points, run.sampled_stds)
+        if self.polytope:
+            run.points[:] = self.polytope.fold(run.points)
 
     def _sample_from(self, randn: Callable[[int, int], Any]) -> None:
         run = self.run
@@ -209,7 +240,7 @@ class Search:
         popsize, spread = restarts.plan(self.first_popsize, space.n, rng)
         widening = 1.0 if space.is_plain else space.restart_stds / space.initial_stds
         if point is None:
-            point = space.scattered(space.start, rng)
+            point = self.inside(space.scattered(space.start, rng))
         self.start_run(point, popsize, spread * widening, int(rng.integers(2**63)))
         return True
 

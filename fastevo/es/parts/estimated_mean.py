@@ -85,29 +85,32 @@ class EstimatedMean(Incumbent):
         self.is_sampling = False
         self.on_trial = progress.evaluations >= self.next_trial and search.run.best <= progress.target
 
+    def answer(self, search: Search) -> np.ndarray:
+        return search.mean()
+
     def _set_answer(self, search: Search, value: float) -> None:
-        search.progress.set_best(search.mean(), value, search.progress.evaluations if value < math.inf else 0)
+        search.progress.set_best(self.answer(search), value, search.progress.evaluations if value < math.inf else 0)
 
     def note(
         self, search: Search, points: np.ndarray, values: np.ndarray, constraints: ConstraintValues | None
     ) -> None:
         if self.is_sampling:
-            self.samples += values[(points == search.mean()).all(axis=1)].tolist()
+            self.samples += values[(points == self.answer(search)).all(axis=1)].tolist()
 
     def _missing_samples(self, search: Search, room: int) -> int:
         if _room(search) < search.run.popsize:
             return room  # no generation could use them
         return min(_sample_size(search.progress.evaluations - len(self.samples)) - len(self.samples), room)
 
-    def _repeats_of_mean(self, search: Search, room: int) -> np.ndarray | None:
+    def repeats_of_answer(self, search: Search, room: int) -> np.ndarray | None:
         count = min(self._missing_samples(search, room), search.run.popsize)
         if count <= 0:
             return None
         self.is_sampling = True
-        return np.tile(search.mean(), (count, 1))
+        return np.tile(self.answer(search), (count, 1))
 
     def probe(self, search: Search) -> np.ndarray | None:
-        return self._repeats_of_mean(search, _room(search)) if self.on_trial else None
+        return self.repeats_of_answer(search, _room(search)) if self.on_trial else None
 
     def probed(self, search: Search, values: np.ndarray, constraints: ConstraintValues | None) -> None:
         if self._missing_samples(search, _room(search)) > 0:
@@ -122,7 +125,7 @@ class EstimatedMean(Incumbent):
     def final_points(self, search: Search) -> np.ndarray | None:
         if self.samples:
             self._set_answer(search, self._estimate()[0])
-        return self._repeats_of_mean(search, search.evaluations_left())
+        return self.repeats_of_answer(search, search.evaluations_left())
 
     def _estimate(self) -> tuple[float, float]:
         """The average of the finite samples, and its standard error."""

@@ -22,7 +22,7 @@ class StartGuard(Part):
         self.has_returned = False
 
     def probe(self, search: Search) -> np.ndarray | None:
-        return None if search.progress.evaluations else search.space.whole(search.space.start[None])
+        return None if search.progress.evaluations else search.first_point()[None]
 
     def probed(self, search: Search, values: np.ndarray, constraints: ConstraintValues | None) -> None:
         search.run_began = 1

@@ -11,7 +11,7 @@ from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
 EQUALITY_TOLERANCE = 1e-8
 # Variables. Beyond them, moving a point inside costs more than it saves, and linear constraints are like any others.
-LARGEST_POLYTOPE = 0
+LARGEST_POLYTOPE = 1000
 _UPPER_LIMITS = {"eq": 0, "ineq": np.inf}
 
 type Outputs = tuple[np.ndarray, ...]  # what each function returned at one point

@@ -43,7 +43,11 @@ class Checkpoint:
     def _describe(self) -> State:
         """What a resumed call must share with the saved one, by the names of its arguments."""
         search = self.optimiser.search
-        space, tolerances, defaults = search.space, search.settings.tolerances, Tolerances._field_defaults
+        space, tolerances, defaults = (
+            search.whole_space or search.space,
+            search.settings.tolerances,
+            Tolerances._field_defaults,
+        )
         return {
             "number of variables": space.width,
             "bounds": np.array([space.lower, space.upper]),
@@ -84,6 +88,7 @@ class Checkpoint:
         search.progress.assign({"max_evals": fresh.progress.max_evals, "target": fresh.progress.target})
         search.restarts.limit = fresh.restarts.limit
         search.has_budget = fresh.has_budget
+        search.polytope = search.polytope or fresh.polytope  # format 1 had none
         self.optimiser.withdraw(self.optimiser.outstanding().tickets)
         self._tell_uncounted(saved["uncounted"])
 

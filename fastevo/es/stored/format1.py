@@ -26,6 +26,7 @@ _RUN_RENAMED = {
     "next_probe": "next_estimate",
 }
 _RUN_SCRATCH = {"shares", "mean_normal", "scale_change", "argument", "overlaps", "amounts", "probe"}
+_CONVERGED = 0b11111  # the bits of a run's `stop`
 _INJECTED = -1  # in place of a candidate's generation
 
 
@@ -99,6 +100,7 @@ def _optimiser(old: State) -> State:
         "best_run": old["best_run"] and _run(old["best_run"]),
         "restarts": old["restarts"],
         "constraints": None,
+        "polytope": None,
         "numbers": {"first_popsize": old["first_popsize"], "run_began": old["run_began"]},
     }
     empty: State = {"parts": [], "outside": [], "late": [], "spares": [], "injected": []}
@@ -124,7 +126,11 @@ def _add_constraints(new: State, old: State) -> list[list[Any]]:
         coefficients = {"multipliers": np.zeros(0), "penalties": np.zeros(0), "last_g": np.zeros(0), "last_value": 0.0}
         run |= {"keys_drift": 1, "earlier_best": math.inf}
         run |= {"tolstagnation": 3 * run["tolstagnation"], "tolfundigits": 1e-3 * run["tolfundigits"]}
-    new["parts"] = [["best feasible point", {}], ["lagrangian", coefficients], *new["parts"]]
+    # A run that held the best point was trusted to have converged there.
+    leading = run if old["best_run"] is None or old["ledger"]["best_evaluation"] > old["run_began"] else old["best_run"]
+    converged = old["ledger"]["best_value"] if leading["stop"] & _CONVERGED else math.inf
+    incumbent = {"magnitudes": np.zeros(0), "most_violated": "a constraint", "converged_down_to": converged}
+    new["parts"] = [["best feasible point", incumbent], ["lagrangian", coefficients], *new["parts"]]
     if not run["is_sampled"]:
         return []
     count = run["evaluated"]

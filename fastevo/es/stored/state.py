@@ -17,7 +17,18 @@ from fastevo.es.stopping import Tolerances
 from fastevo.es.stored import format1
 
 _OPTIMISER = ("search", "parts", "next_ticket", "round", "outside", "late", "spares", "injected")
-_SEARCH = ("settings", "model", "space", "progress", "run", "best_run", "restarts", "constraints", "numbers")
+_SEARCH = (
+    "settings",
+    "model",
+    "space",
+    "progress",
+    "run",
+    "best_run",
+    "restarts",
+    "constraints",
+    "polytope",
+    "numbers",
+)
 _ROUND = ("first", "points", "rows", "prober", "unserved", "results")
 _NUMBERS = Schema("first_popsize run_began")
 _SETTINGS = Schema("seed popsize model tolerances rates")
@@ -83,6 +94,7 @@ def _dump_search(search: Search) -> State:
         "best_run": search.best_run and search.best_run.state(),
         "restarts": Restarts.schema.dump(search.restarts),
         "constraints": constraints and [constraints.g.copy(), constraints.equality.tolist()],
+        "polytope": search.polytope and search.polytope.state(),
         "numbers": _NUMBERS.dump(search),
     }
 
@@ -104,6 +116,10 @@ def _load_search(state: State) -> Search:
     if state["constraints"]:
         g, equality = state["constraints"]
         search.constraints = ConstraintValues(g.copy(), np.array(equality, bool))
+    if state["polytope"]:
+        from fastevo.es.problem.polytope import Polytope
+
+        search.polytope = Polytope.from_state(state["polytope"])
     run = model.from_state(state["run"])
     if (run.n, run.width, search.progress.width) != (space.n, space.width, space.width):
         raise ValueError("This stored search is damaged: its records differ in their numbers of variables.")

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.optimize import LinearConstraint
+from scipy.optimize import NonlinearConstraint
 from threadpoolctl import threadpool_info
 
 from fastevo import minimize
@@ -13,7 +13,7 @@ from fastevo.es.running.evaluators import Objective
 from fastevo.es.running.loop import Controls, drive
 from fastevo.es.stored.state import dump, dump_pickled, load, load_pickled
 
-PLANE = Constraints(LinearConstraint([1, 1, 1], 1), 3)
+PLANE = Constraints(NonlinearConstraint(np.sum, 1, np.inf), 3)
 
 
 def bumpy(x):
@@ -22,7 +22,7 @@ def bumpy(x):
 
 def optimiser_for(constrained=False, expensive=False):
     search = Search(make_space([1, 1, 2], None, [(-2, 3)] * 3), RunSettings(seed=0), Restarts(None))
-    return assemble(search, has_x0=True, constrained=constrained, expensive=expensive, noisy=False)
+    return assemble(search, has_x0=True, constraints=PLANE if constrained else None, expensive=expensive, noisy=False)
 
 
 @pytest.mark.parametrize("constraints", [None, PLANE])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.optimize import LinearConstraint, linprog, rosen
+from scipy.optimize import linprog, rosen
 
 from fastevo import minimize
 
@@ -98,7 +98,6 @@ def test_an_objective_without_a_minimum_ends_in_failure(fun):
     ("options", "message"),
     [
         ({"noisy": True}, "noisy"),
-        ({"constraints": LinearConstraint([1, 1], 0)}, "constraints"),
         ({"model": "separable"}, "full model"),
         ({"x0": np.zeros(1001)}, "1000 variables"),
     ],

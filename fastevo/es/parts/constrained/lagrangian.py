@@ -1,0 +1,132 @@
+"""Ranking under constraints, by an adaptive augmented Lagrangian.
+
+The multipliers and penalties follow Atamna, Auger and Hansen (2016), with the constants of Dufossé and Hansen (2021).
+The parents' weighted average stands in for their evaluation of the mean, so no evaluation is added.
+"""
+
+import math
+
+import numpy as np
+
+from fastevo._stored import Schema
+from fastevo.es.core.part import Part
+from fastevo.es.core.search import Search
+from fastevo.es.problem.constraints import ConstraintValues, violations
+
+_MULTIPLIER_DAMPING = 5  # d_gamma
+_CHANGE_OVER_PENALTY = 10  # k_1
+_SLOW_APPROACH = 5  # k_2
+_RISE, _FALL = 0.25, -1.0  # of a penalty's binary logarithm, over the root of n
+_PENALTY_RANGE = 1e-200, 1e200
+_INSIDE = 0.5  # standard deviations, by which the mean aims inside, so that some samples are feasible; tuned
+_PULL = 2.0  # the least slope of a penalty far outside, over the objective's; tuned
+_FAR = 1.0  # standard deviations
+_PATIENCE = 3  # times the usual: new feasible bests are rarer than new bests
+_MORE_DIGITS = 1e-3  # penalised values settle twice as many digits as the objective's
+
+
+class Lagrangian(Part):
+    """The coefficients of one run. A column's penalty is zero until its spread has given it a scale."""
+
+    name = "lagrangian"
+    schema = Schema("multipliers penalties last_g last_value")
+
+    def start_run(self, search: Search) -> None:
+        self._forget(0)
+        run = search.run
+        run.keys_drift = 1
+        run.earlier_best = math.inf
+        run.tolstagnation *= _PATIENCE
+        run.tolfundigits *= _MORE_DIGITS
+
+    def _forget(self, columns: int) -> None:
+        self.multipliers = np.zeros(columns)  # gamma
+        self.penalties = np.zeros(columns)  # omega
+        self.last_g = np.zeros(0)
+        self.last_value = 0.0
+
+    def start_from(self, multipliers: np.ndarray) -> None:
+        """Begin with the multipliers that a descent has found."""
+        self._forget(multipliers.size)
+        self.multipliers = multipliers.copy()
+
+    def is_active(self, g: np.ndarray, equality: np.ndarray) -> np.ndarray:
+        """Where a column's term is the parabola, and not the constant beyond its vertex."""
+        return equality | (self.multipliers + self.penalties * g > 0)
+
+    def terms(self, g: np.ndarray, is_active: np.ndarray) -> np.ndarray:
+        """What the columns add to the objective, for each row of `g`."""
+        vertices = -self.multipliers / np.maximum(self.penalties, _PENALTY_RANGE[0])
+        g = np.where(is_active, g, vertices)
+        return (g * (self.multipliers + self.penalties / 2 * g)).sum(axis=-1)
+
+    def penalty(self, g: np.ndarray, equality: np.ndarray) -> np.ndarray:
+        return self.terms(g, self.is_active(g, equality))
+
+    def rank(self, search: Search) -> None:
+        if search.constraints is None:
+            return
+        run, (g, equality, _) = search.run, search.constraints
+        usable = np.isfinite(run.values) & np.isfinite(g).all(axis=1)
+        run.keys[:] = np.where(usable, run.values, np.inf)
+        with np.errstate(all="ignore"):  # an overflow ranks last
+            if usable.sum() >= 2:
+                self._scale(run.values[usable], g[usable], equality, run.n)
+                run.keys[usable] += self.penalty(g[usable], equality)
+                self._follow_parents(search, usable)
+            _rank_by_violation(run.keys, search.constraints, ~usable)
+
+    def _scale(self, values: np.ndarray, g: np.ndarray, equality: np.ndarray, n: int) -> None:
+        """Give new columns their penalties, and raise any that would let the search run away."""
+        if self.penalties.size != equality.size:
+            self._forget(equality.size)
+        spread, average = g.std(axis=0), g.mean(axis=0)
+        scatter = (values + g @ self.multipliers).std() or values.std() or 1.0
+        is_new = (self.penalties == 0) & (spread > 0)
+        if is_new.any():
+            self.penalties[is_new] = (scatter / (n * spread**2))[is_new].clip(*_PENALTY_RANGE)
+        # However fast the objective falls out there, a step back towards the constraint must gain more.
+        outside = violations(average, equality)
+        is_far = (outside > _FAR * spread) & (spread > 0)
+        if is_far.any():
+            least = (_PULL * scatter / (outside * spread)).clip(*_PENALTY_RANGE)
+            self.penalties = np.where(is_far, np.fmax(self.penalties, least), self.penalties)
+
+    def _follow_parents(self, search: Search, usable: np.ndarray) -> None:
+        assert search.constraints is not None
+        run, (g, equality, _) = search.run, search.constraints
+        parents = np.argsort(run.keys)[: usable.sum()]
+        if (columns := search.space.integer_variables()).size:
+            # A jump of an integer would swamp what the continuous variables show.
+            integers = run.points[np.ix_(parents, columns)]
+            parents = parents[(integers == integers[0]).all(axis=1)]
+        weights = run.weights[: parents.size] / run.weights[: parents.size].sum()
+        value, centre = float(weights @ run.values[parents]), weights @ g[parents]
+        if math.isfinite(value) and np.isfinite(centre).all():
+            self._adapt(value, centre, g[parents].std(axis=0), equality, run.n)
+
+    def _adapt(self, value: float, g: np.ndarray, spread: np.ndarray, equality: np.ndarray, n: int) -> None:
+        if self.last_g.size != g.size:
+            self.last_g, self.last_value = g, value
+        change = abs(value + self.penalty(g, equality) - self.last_value - self.penalty(self.last_g, equality))
+        is_slow = _SLOW_APPROACH * abs(g - self.last_g) < abs(self.last_g)
+        is_weak = is_slow | (self.penalties * g**2 < _CHANGE_OVER_PENALTY * change / n)
+        exponents = np.where(self.is_active(g, equality), np.where(is_weak, _RISE, _FALL), 0.0)
+        aim = np.where(equality, g, g + _INSIDE * spread)
+        multipliers = np.nan_to_num(self.multipliers + self.penalties * aim / _MULTIPLIER_DAMPING)
+        self.multipliers = np.where(equality, multipliers, np.maximum(multipliers, 0))
+        self.penalties = np.minimum(self.penalties * 2 ** (exponents / math.sqrt(n)), _PENALTY_RANGE[1])
+        self.last_g, self.last_value = g, value
+
+
+def _rank_by_violation(keys: np.ndarray, constraints: ConstraintValues, rows: np.ndarray) -> None:
+    """Put rows that have no value after all others, in the order of their violations, so that they lead back inside."""
+    if not rows.any():
+        return
+    excesses = constraints.excesses()[rows]
+    scales = np.where(np.isfinite(excesses), excesses, 0).max(axis=0, initial=0)
+    distances = (excesses / np.where(scales > 0, scales, 1)).sum(axis=1)
+    others = keys[np.isfinite(keys)]
+    worst = others.max() if others.size else 0.0
+    step = (np.ptp(others) if others.size else 0.0) or abs(worst) or 1.0
+    keys[rows] = np.where(distances > 0, worst + step * (1 + distances), np.inf)
