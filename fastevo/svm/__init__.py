@@ -6,8 +6,9 @@ from fastevo.svm.estimators.classifiers import SVC, NuSVC
 from fastevo.svm.estimators.linear import LinearSVC, LinearSVR
 from fastevo.svm.estimators.one_class import OneClassSVM
 from fastevo.svm.estimators.regressors import SVR, NuSVR
+from fastevo.svm.installation import install, uninstall
 from fastevo.svm.report import FitReport
-from fastevo.svm.tuning import SVCCV, SVRCV
+from fastevo.svm.tuning import SVCCV, SVRCV, LinearSVCCV, LinearSVRCV
 
 __all__ = [
     "SVC",
@@ -16,11 +17,15 @@ __all__ = [
     "SVRCV",
     "FitReport",
     "LinearSVC",
+    "LinearSVCCV",
     "LinearSVR",
+    "LinearSVRCV",
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
+    "install",
     "l1_min_c",
+    "uninstall",
 ]
 
 # Pickles then name each class where users import it, and outlive any move of its file.

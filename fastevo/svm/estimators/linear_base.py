@@ -25,7 +25,7 @@ from fastevo.svm.estimators.checks import (
     is_whole,
 )
 from fastevo.svm.linear.control import METHODS, Control
-from fastevo.svm.linear.design import design_of
+from fastevo.svm.linear.design import Design, design_of
 from fastevo.svm.linear.formulations import Objective, Training
 from fastevo.svm.linear.problem import Solution
 from fastevo.svm.progress import progress_bar
@@ -95,12 +95,14 @@ class LinearSVM(BaseSVM):
     def _new_report(self) -> FitReport:
         return FitReport(seconds=dict.fromkeys(("preparation", *METHODS), 0.0))
 
+    def _training(self, design: Design, y: np.ndarray, weights: np.ndarray) -> Training:
+        targets, class_weights = self._read_target(y, weights)
+        return Training(design, targets, weights, class_weights, self._objective())
+
     def _fit(self, X: Any, y: Any, sample_weight: Any, report: FitReport, deadline: float) -> None:
-        objective = self._objective()
         X = check_rows(self, X, reset=True, dtypes=FLOAT_TYPES)
-        weights = check_weights(sample_weight, X.shape[0])
-        targets, class_weights = self._read_target(check_target(self, y, X.shape[0]), weights)
-        training = Training(design_of(X, self._bias), targets, weights, class_weights, objective)
+        y, weights = check_target(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
+        training = self._training(design_of(X, self._bias), y, weights)
         control = Control(float(self.tol), int(self.max_iter), deadline)
         with ExitStack() as stack:
             stack.callback(_account, report, training, control, time.perf_counter())

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -28,7 +28,8 @@ class Control:
     tol: float
     max_iter: int
     deadline: float = math.inf  # by `time.perf_counter`
-    is_cancelled: bool = False
+    is_abandoned: Callable[[], bool] = lambda: False  # by whoever asked for the fit
+    is_cancelled: bool = False  # by one of its threads
     solved: list[Solution] = field(default_factory=list)
     trace: list[tuple[float, float, int]] = field(default_factory=list)  # clock, gap and rows in play
     times: list[tuple[str, float]] = field(default_factory=list)  # a method, and seconds that one thread spent on it
@@ -39,7 +40,7 @@ class Control:
 
     @property
     def is_out_of_time(self) -> bool:
-        return self.is_cancelled or time.perf_counter() > self.deadline
+        return self.is_cancelled or time.perf_counter() > self.deadline or self.is_abandoned()
 
     def must_stop(self, iterations: float) -> bool:
         return iterations >= self.max_iter or self.is_out_of_time

@@ -3,19 +3,40 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
+from fastevo.svm.estimators.checks import check_kernel_result, check_rows, count_rows
 from fastevo.svm.estimators.classifiers import SVC
 from fastevo.svm.estimators.regressors import SVR
-from fastevo.svm.tuning.base import Search, refits
+from fastevo.svm.tuning.base import BaseSearchCV, refits
+from fastevo.svm.tuning.study import KernelStudy
 
 
 def _offers_probability(search: Any) -> bool:
     return refits(search) and bool(search._model().predict_proba)
 
 
-class SVCCV(ClassifierMixin, Search):
+class _KernelSearch(BaseSearchCV):
+    kernel: Any
+    _study_class = KernelStudy
+
+    def _checked_rows(self, X: Any) -> tuple[Any, Any]:
+        if callable(self.kernel):
+            matrix = check_kernel_result(self.kernel(X, X), (count_rows(X), count_rows(X)))
+            return matrix, self._model(n_jobs=1, kernel="precomputed")
+        if self.kernel == "precomputed" and sp.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        X = check_rows(self, X, reset=True)
+        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+            raise ValueError(
+                f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
+            )
+        return X, self._model(n_jobs=1)
+
+
+class SVCCV(ClassifierMixin, _KernelSearch):
     """An `SVC` whose C and gamma are chosen by cross-validation: from a grid if one is given, else by CMA-ES.
 
     Parameters
@@ -68,8 +89,9 @@ class SVCCV(ClassifierMixin, Search):
     ({'C': 1, 'gamma': 0.1}, 0.98)
     """
 
-    _model_class, _axes = SVC, ("C", "gamma")
-    score = vars(Search)["score"]  # and not the mixin's, which ignores `scoring`
+    _model_class = SVC
+    _axes = ("C", "gamma")
+    score = vars(BaseSearchCV)["score"]  # and not the mixin's, which ignores `scoring`
 
     def __init__(
         self,
@@ -96,7 +118,7 @@ class SVCCV(ClassifierMixin, Search):
         verbose: bool | int = False,
         random_state: Any = None,
     ) -> None:
-        self._store(locals())
+        self._keep_parameters(locals())
 
     @available_if(refits)
     def decision_function(self, X: Any) -> np.ndarray:
@@ -114,7 +136,7 @@ class SVCCV(ClassifierMixin, Search):
         return self._best.predict_log_proba(X)
 
 
-class SVRCV(RegressorMixin, Search):
+class SVRCV(RegressorMixin, _KernelSearch):
     """An `SVR` whose C, gamma and epsilon are chosen by cross-validation.
 
     Parameters
@@ -136,8 +158,9 @@ class SVRCV(RegressorMixin, Search):
     True
     """
 
-    _model_class, _axes = SVR, ("C", "epsilon", "gamma")
-    score = vars(Search)["score"]
+    _model_class = SVR
+    _axes = ("C", "epsilon", "gamma")
+    score = vars(BaseSearchCV)["score"]
 
     def __init__(
         self,
@@ -162,4 +185,4 @@ class SVRCV(RegressorMixin, Search):
         verbose: bool | int = False,
         random_state: Any = None,
     ) -> None:
-        self._store(locals())
+        self._keep_parameters(locals())

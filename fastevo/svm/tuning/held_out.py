@@ -19,7 +19,7 @@ from fastevo.svm.model.predictor import Finish, Predictor
 from fastevo.svm.model.votes import winners
 from fastevo.svm.report import FitReport
 from fastevo.svm.tuning.scoring import accuracy, r_squared
-from fastevo.svm.tuning.study import Fold, Layout, Study
+from fastevo.svm.tuning.study import Fold, KernelStudy, OrderedKernel
 
 _SUMS_A_PASS = 64  # Beyond this many, weighting a kernel value costs more than computing it.
 _VALUES_A_CHUNK, _SECONDS_A_CHUNK = 2**20, 0.1
@@ -77,7 +77,7 @@ class _FoldSVC(_FoldModel, SVC):
 
 
 class HeldOut:
-    def __init__(self, study: Study, fold: Fold, spec: KernelSpec, layout: Layout) -> None:
+    def __init__(self, study: KernelStudy, fold: Fold, spec: KernelSpec, layout: OrderedKernel) -> None:
         self.study, self.fold, self.spec, self.layout = study, fold, spec, layout
 
     @cached_property
@@ -117,19 +117,13 @@ class HeldOut:
     def scores(self, solutions: Sequence[Solution], parameters: Sequence[dict[str, float]]) -> np.ndarray:
         """Of shape (solutions, metrics)."""
         study, test, columns = self.study, self.fold.test, []
-        weights, models = study.weights[test], None
-        for scorer, weighted in study.metrics.values():
-            if scorer is None:
+        weights = study.weights[test]
+        models = None
+        for metric in study.metrics.values():
+            if metric.scorer is None:
                 finish, score = (itemgetter(0), r_squared) if study.classes is None else (winners, accuracy)
                 columns.append([score(study.targets[test], each, weights) for each in self.decide(solutions, finish)])
             else:
                 models = models or list(map(self._model, solutions, parameters, strict=True))
-                extra = {"sample_weight": weights} if weighted else {}
-                columns.append([_number(scorer(model, self.X, study.y[test], **extra)) for model in models])
+                columns.append([metric.score(model, self.X, study.y[test], weights) for model in models])
         return np.transpose(columns)
-
-
-def _number(score: Any) -> float:
-    if isinstance(score, dict) or np.ndim(score):
-        raise ValueError(f"A scorer must return one number. For several, pass a dict of scorers. Got {score!r}.")
-    return float(score)

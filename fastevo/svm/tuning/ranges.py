@@ -13,6 +13,7 @@ from fastevo.svm.kernel.matrix import KernelMatrix, scale_gamma
 from fastevo.svm.tuning.study import Study
 
 _SAMPLE = 256  # rows
+_NEGLIGIBLE_SHARE = 1e-12  # of the largest distance: rounding errors between equal rows
 
 
 class Range(NamedTuple):
@@ -34,14 +35,16 @@ class Range(NamedTuple):
 
 
 # C in units of the target's spread over the kernel's, gamma in units of one over a typical squared distance.
+# The starts and spreads are tuned on samples of 14 problems.
 _C = {"classes": Range(4.5, 3.5, -6.0, 16.0), "values": Range(2.5, 3.5, -6.0, 13.0)}
 _LINEAR_C = Range(2.0, 3.5, -8.0, 14.0)
-_RBF_GAMMA, _DOT_GAMMA = Range(-0.25, 2.5, -14.0, 10.0), Range(-0.5, 1.0, -8.0, 2.0)
+_RBF_GAMMA = Range(-0.25, 2.5, -14.0, 10.0)
+_DOT_GAMMA = Range(-0.5, 1.0, -8.0, 2.0)
 _EPSILON = Range(-3.5, 1.5, -10.0, 0.5)
 
 
 def _typical(values: np.ndarray) -> float:
-    positive = values[values > 1e-12 * values.max(initial=0)]
+    positive = values[values > _NEGLIGIBLE_SHARE * values.max(initial=0)]
     return float(np.median(positive)) if len(positive) else 1.0
 
 
@@ -49,8 +52,8 @@ def _products(study: Study, rows: np.ndarray) -> np.ndarray:
     """Dot products of the rows; about their centre, if the kernel does not depend on the origin."""
     if study.is_precomputed:
         return study.X[np.ix_(rows, rows)]
-    X = study.X[rows]
-    X = centered(X, median_row(X)) if study.model.kernel in ("rbf", "linear") else X
+    X = study.X[rows].astype(float, copy=False)
+    X = centered(X, median_row(X)) if study.kernel_name in ("rbf", "linear") else X
     with np.errstate(over="ignore", invalid="ignore"):
         products = X @ X.T
     return np.nan_to_num(products.toarray() if sp.issparse(products) else products, posinf=0, neginf=0)
@@ -70,15 +73,20 @@ def target_spread(study: Study) -> float:
 
 def ranges(study: Study) -> dict[str, Range]:
     """The range of each parameter that the model depends on, from C, gamma and epsilon, in that order."""
-    rows, kernel = np.flatnonzero(study.weights), study.model.kernel
+    rows = np.flatnonzero(study.weights)
+    kernel = study.kernel_name
     sample = rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)]
     products = _products(study, sample)
     norms = products.diagonal()
     distances = norms[:, None] + norms - 2 * products
     spread = target_spread(study)
-    C, unit = _C["values" if study.classes is None else "classes"], spread / study.weights[rows].mean()
+    C = _C["values" if study.classes is None else "classes"]
+    # Under a squared loss, the loss and the penalty grow alike with the target.
+    unit = (1.0 if getattr(study.model, "loss", "").startswith("squared") else spread) / study.weights[rows].mean()
     function = FUNCTIONS[kernel]
-    if function.link == IDENTITY:
+    if getattr(study.model, "penalty", "l2") == "l1":
+        found = {"C": _LINEAR_C.times(unit / math.sqrt(_typical(distances)))}
+    elif function.link == IDENTITY:
         found = {"C": _LINEAR_C.times(unit / _typical(distances))}
     elif function.spread is None:
         found = {"C": C.times(unit)}

@@ -9,8 +9,8 @@ from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
 from fastevo.svm.dual import programs
 from fastevo.svm.kernel.matrix import OVERFLOW_MESSAGE
+from fastevo.svm.tuning.dispatcher import Trial
 from fastevo.svm.tuning.path import FIT_TIME, SCORE_TIME, SCORES, STATUS
-from fastevo.svm.tuning.schedule import Trial
 
 
 def _ranks(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -26,10 +26,9 @@ def _column(values: list[Any]) -> np.ma.MaskedArray:
 
 def tabulate(trials: Sequence[Trial], metrics: Sequence[str], with_rows: bool) -> dict[str, Any]:
     """The table that `GridSearchCV` would make, and `n_resources` as in `HalvingGridSearchCV` if `with_rows`."""
-    candidates, results, rows = (
-        [trial.candidate for trial in trials],
-        *map(np.array, list(zip(*trials, strict=True))[1:]),
-    )
+    candidates = [trial.candidate for trial in trials]
+    results = np.array([trial.results for trial in trials])
+    rows = np.array([trial.rows for trial in trials])
     table: dict[str, Any] = {"n_resources": rows} if with_rows else {}
 
     def summarise(name: str, values: np.ndarray) -> None:
@@ -50,7 +49,8 @@ def tabulate(trials: Sequence[Trial], metrics: Sequence[str], with_rows: bool) -
 def check_fits(trials: Sequence[Trial], metric: int) -> None:
     """Warn once of each kind of shortfall. If no candidate has a score, there is no best: raise."""
     results = np.array([trial.results for trial in trials])
-    statuses, unscored = results[:, :, STATUS], np.isnan(results[:, :, SCORES + metric])
+    statuses = results[:, :, STATUS]
+    unscored = np.isnan(results[:, :, SCORES + metric])
     failed = statuses == programs.OVERFLOW
     if unscored.any(axis=1).all():
         reason = "Give each fold enough test rows, of every class and with weight, for this scoring."

@@ -15,6 +15,14 @@ class Metric(NamedTuple):
     scorer: Callable[..., float] | None  # None for accuracy, or R² in regression
     weighted: bool  # whether the scorer is given sample weights
 
+    def score(self, model: Any, X: Any, y: np.ndarray, weights: np.ndarray) -> float:
+        if self.scorer is None:
+            return (accuracy if is_classifier(model) else r_squared)(y, model.predict(X), weights)
+        score = self.scorer(model, X, y, **({"sample_weight": weights} if self.weighted else {}))
+        if isinstance(score, dict) or np.ndim(score):
+            raise ValueError(f"A scorer must return one number. For several, pass a dict of scorers. Got {score!r}.")
+        return float(score)
+
 
 def scorings(scoring: Any) -> dict[str, Any]:
     """Each scoring by the name that it has in `cv_results_`."""
@@ -32,6 +40,8 @@ def metric(model: Any, scoring: Any, has_weights: bool) -> Metric:
     if not any(hasattr(model, name) for name in np.atleast_1d(getattr(scorer, "_response_method", "predict"))):
         if not is_classifier(model):
             raise ValueError(f"The scoring {scoring!r} is for classes. Choose one for regression, such as 'r2'.")
+        if not hasattr(model, "probability"):
+            raise ValueError(f"The scoring {scoring!r} needs probabilities, which a linear SVM does not give.")
         raise ValueError(f"The scoring {scoring!r} needs probabilities: set probability=True, or --probability.")
     weighted = "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
     if has_weights and not weighted:
@@ -50,7 +60,7 @@ def check_classes(scoring: Any, classes: list[Any]) -> None:
             raise ValueError(f"The scoring 'roc_auc' needs two classes, not {len(classes)}: score by 'roc_auc_ovr'.")
         else:
             continue
-        labels = ", ".join(map(repr, classes[:4])) + ", ..." * (len(classes) > 4)
+        labels = ", ".join(map(repr, classes[:4])) + (", ..." if len(classes) > 4 else "")
         raise ValueError(
             f"The scoring {name!r} needs two classes, of which the positive one is labelled 1. "
             f"The labels are {labels}: score by {other!r}, or relabel them."
@@ -64,5 +74,8 @@ def accuracy(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> f
 def r_squared(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
     if len(truth) < 2 or not weights.any():
         return math.nan
-    errors, spread = ((weights * (truth - other) ** 2).sum() for other in (predicted, np.average(truth, 0, weights)))
-    return float(1 - errors / spread if spread else not errors)
+    errors = (weights * (truth - predicted) ** 2).sum()
+    spread = (weights * (truth - np.average(truth, weights=weights)) ** 2).sum()
+    if not spread:  # as scikit-learn scores a constant target
+        return 0.0 if errors else 1.0
+    return float(1 - errors / spread)

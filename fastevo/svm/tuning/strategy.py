@@ -5,22 +5,25 @@ The optimiser and the data readers are imported on use, since they would slow ev
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import ParameterGrid
 
+from fastevo._validation import is_integer
 from fastevo.svm.estimators.checks import check_parameters
+from fastevo.svm.tuning.dispatcher import Candidate, Dispatcher
 from fastevo.svm.tuning.ranges import Range, ranges
-from fastevo.svm.tuning.schedule import Candidate, Schedule
 from fastevo.svm.tuning.study import Fold, Study
 
+# These are tuned on samples of 14 problems.
 _GENERATION = 8  # candidates
-_RIDGE = -0.6  # the correlation to start with: a wider kernel needs a larger C
-_RING = 1.3  # standard deviations
+_CORRELATION = -0.6  # of log C and log gamma at the start: a wider kernel needs a larger C
+_FIRST_RADIUS = 1.3  # of the first generation's circle, in standard deviations
 _STAGES = 5  # equal shares of the budget, each with twice the rows of the last
-_LEAST_ROWS, _LEAST_ROWS_A_CLASS = 2000, 100
+_TIME_WEIGHT = 3  # All rows are in use after a third of the time, as those fits take the longest.
+_LEAST_ROWS = 2000
+_LEAST_ROWS_A_CLASS = 100
 
 
 class Budget(NamedTuple):
@@ -31,7 +34,7 @@ class Budget(NamedTuple):
 
 
 def _is_count(given: Any) -> bool:
-    return isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0
+    return is_integer(given) and given > 0
 
 
 def follows_data(axes: dict[str, Any]) -> bool:
@@ -48,7 +51,7 @@ def _axis(study: Study, name: str, given: Any) -> list[Any]:
     if not isinstance(values, (list, tuple, range)) or not values:
         raise ValueError(f"{name}s must be a list of values, or a count of them. Got {given!r} instead.")
     for value in values:
-        check_parameters(type(study.model)(**{name: value}))
+        check_parameters(type(study.model)(**{name: value}), study.model._rules)
     return list(values)
 
 
@@ -81,46 +84,61 @@ def _optimiser(space: dict[str, Range], size: int, seed: int) -> tuple[Any, np.n
     from fastevo.es import CMAES
 
     start, spread, low, high = np.transpose(list(space.values()))
-    shape, plane = np.eye(len(space)), 1 + ("gamma" in space)
+    shape = np.eye(len(space))
+    plane = 2 if "gamma" in space else 1
     if plane == 2:
-        shape[0, 1] = shape[1, 0] = _RIDGE
+        shape[0, 1] = shape[1, 0] = _CORRELATION
     optimiser = CMAES(start, spread, cov=shape, bounds=list(zip(low, high, strict=True)), popsize=_GENERATION, rng=seed)
-    points, turns = optimiser.ask(size), np.arange(size - 1) + np.random.default_rng(seed).random()
+    points = optimiser.ask(size)
+    turns = np.arange(size - 1) + np.random.default_rng(seed).random()
     if plane == 2:
         angles = 2 * np.pi * turns / (size - 1)
         offsets = np.column_stack([np.cos(angles), np.sin(angles)]) @ np.linalg.cholesky(shape[:2, :2]).T
     else:
         offsets = 2 * turns[:, None] / (size - 1) - 1
-    points[0], points[1:, :plane] = start, start[:plane] + _RING * offsets * spread[:plane]
+    points[0] = start
+    points[1:, :plane] = start[:plane] + _FIRST_RADIUS * offsets * spread[:plane]
     return optimiser, points.clip(low, high)
 
 
 def _halvings(budget: Budget, tried: int, seconds_left: float) -> int:
-    """Time calls for all the rows sooner than the count does, as those fits take the longest."""
+    """How often to halve the rows, at this point of the budget."""
+    if not budget.halving:
+        return 0
     elapsed = 1 - seconds_left / budget.seconds if budget.seconds < math.inf else 0.0
-    stage = math.ceil(_STAGES * max(tried / budget.candidates, 3 * elapsed, 1 / _STAGES))
-    return max(_STAGES - stage, 0) * budget.halving
+    stage = math.ceil(_STAGES * max(tried / budget.candidates, _TIME_WEIGHT * elapsed, 1 / _STAGES))
+    return max(_STAGES - stage, 0)
 
 
-def evolve(schedule: Schedule, folds: Sequence[Fold], budget: Budget, metric: int) -> None:
+def evolve(dispatcher: Dispatcher, folds: Sequence[Fold], budget: Budget, metric: int) -> None:
     """Run CMA-ES on the parameters' logarithms, for the metric with this number.
 
     It compares candidates only within a generation, so the rows can double from one to the next: the early ones
     find the region cheaply, and the later ones follow the optimum as it moves. The best so far moves up with them.
     """
-    space, study, total = ranges(schedule.study), schedule.study, budget.candidates
+    study, total = dispatcher.study, budget.candidates
+    space = ranges(study)
     first = min(total, _GENERATION + total % _GENERATION) if total < math.inf else _GENERATION
     optimiser, points = _optimiser(space, int(first), budget.seed)
-    tried, rows, best, best_loss = 0, 0, points[0], math.inf
-    while tried < total and schedule.limit.seconds_left > 0:
-        halvings = _halvings(budget, tried + len(points), schedule.limit.seconds_left)
-        thinned, finished = [_thinned(study, fold, halvings, budget.seed) for fold in folds], len(schedule.trials)
-        if grown := rows < (rows := max(len(fold.train) for fold in thinned)):
-            points[0], best_loss = best, math.inf
-        losses = -schedule.run([candidate_at(space, point) for point in points], thinned)[:, metric]
-        if grown and finished and schedule.limit.seconds_left <= 0 and np.isnan(losses[0]):
-            del schedule.trials[finished:]  # They would win on their rows alone, without having met the best.
+    tried = rows = 0
+    best = points[0]
+    best_loss = math.inf
+    while tried < total and dispatcher.limit.seconds_left > 0:
+        halvings = _halvings(budget, tried + len(points), dispatcher.limit.seconds_left)
+        thinned = [_thinned(study, fold, halvings, budget.seed) for fold in folds]
+        finished = len(dispatcher.trials)
+        earlier_rows = rows
+        rows = max(len(fold.train) for fold in thinned)
+        grown = rows > earlier_rows
+        if grown:
+            points[0] = best
+            best_loss = math.inf
+        losses = -dispatcher.run([candidate_at(space, point) for point in points], thinned)[:, metric]
+        if grown and finished and dispatcher.limit.seconds_left <= 0 and np.isnan(losses[0]):
+            del dispatcher.trials[finished:]  # They would win on their rows alone, without having met the best.
         if (losses < best_loss).any():
-            best, best_loss = points[np.nanargmin(losses)], np.nanmin(losses)
+            best = points[np.nanargmin(losses)]
+            best_loss = np.nanmin(losses)
         optimiser.tell(points, losses)
-        tried, points = tried + len(points), optimiser.ask()
+        tried += len(points)
+        points = optimiser.ask()

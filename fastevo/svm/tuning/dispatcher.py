@@ -1,7 +1,7 @@
-"""`Schedule`: turns candidates into paths, has joblib run them, and keeps their results."""
+"""`Dispatcher`: turns candidates into paths, has joblib run them, and keeps their results."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from joblib.parallel import get_active_backend
 from fastevo._native.threads import usable_threads
 from fastevo.svm.dual import programs
 from fastevo.svm.kernel.functions import KernelSpec
-from fastevo.svm.tuning.continuation import Limit
+from fastevo.svm.tuning.continuation import Deadline
 from fastevo.svm.tuning.path import SCORES, STATUS, Path, Threads, run_path
 from fastevo.svm.tuning.study import Fold, Study
 
@@ -29,14 +29,14 @@ class Trial(NamedTuple):
 
 def _plan(study: Study, candidates: Sequence[Candidate], folds: Sequence[Fold]) -> list[tuple[Path, list[int], int]]:
     """Each path, with its candidates and its fold by number."""
-    groups, Cs = defaultdict(list), [float(candidate.get("C", study.model.C)) for candidate in candidates]
+    groups = defaultdict(list)
+    Cs = [float(candidate.get("C", study.model.C)) for candidate in candidates]
     for index in np.argsort(Cs, kind="stable").tolist():
-        candidate = candidates[index]
-        groups[candidate.get("gamma", "scale"), candidate.get("epsilon", getattr(study.model, "epsilon", 0.0))].append(
-            index
-        )
+        gamma = candidates[index].get("gamma", "scale")
+        epsilon = candidates[index].get("epsilon", getattr(study.model, "epsilon", 0.0))
+        groups[gamma, epsilon].append(index)
     kernels = {gamma: [study.kernel(gamma, fold) for fold in folds] for gamma in {gamma for gamma, _ in groups}}
-    uses: dict[KernelSpec, float] = Counter()  # type: ignore[assignment]
+    uses: dict[KernelSpec, float] = defaultdict(float)
     for (gamma, _), members in groups.items():
         for spec, fold in zip(kernels[gamma], folds, strict=True):
             uses[spec] += len(members) * (len(fold.train) / len(study.y)) ** 2
@@ -49,10 +49,10 @@ def _plan(study: Study, candidates: Sequence[Candidate], folds: Sequence[Fold]) 
     return sorted(plan, key=lambda task: -task[0].spec.gamma)
 
 
-class Schedule:
+class Dispatcher:
     """`bar` is a progress bar, which counts fits."""
 
-    def __init__(self, study: Study, n_jobs: int | None, limit: Limit, bar: Any) -> None:
+    def __init__(self, study: Study, n_jobs: int | None, limit: Deadline, bar: Any) -> None:
         self.study, self.limit, self.bar = study, limit, bar
         self.trials: list[Trial] = []
         n_jobs = n_jobs or get_active_backend()[1]
@@ -63,7 +63,8 @@ class Schedule:
 
     def run(self, candidates: Sequence[Candidate], folds: Sequence[Fold]) -> np.ndarray:
         """Mean scores of shape (candidates, metrics). They are NaN where a fit failed or time ran out."""
-        plan, rows = _plan(self.study, candidates, folds), max(len(fold.train) for fold in folds)
+        plan = _plan(self.study, candidates, folds)
+        rows = max(len(fold.train) for fold in folds)
         results = np.empty((len(candidates), len(folds), SCORES + len(self.study.metrics)))
         threads = Threads(math.ceil(self._threads / len(plan)), self._threads)
         tasks = (delayed(run_path)(self.study, path, self.limit, threads) for path, _, _ in plan)
