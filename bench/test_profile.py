@@ -9,6 +9,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from bench.svm_cases import BUILT_IN, CASES, FASHION_FOLDER, load
 from fastevo import datasets, svm
+from fastevo.cli import main
 from fastevo.datasets.dataset import Dataset, stratified_order
 from fastevo.profiling.fits import Fit, fit_quietly, warm_up
 from fastevo.profiling.forecast import predict_seconds, predict_support, solver_bytes
@@ -42,7 +43,8 @@ def test_forecast_from_a_quarter_of_the_rows(data_folder, record):
     record("Forecast over measurement", "within a factor of 2", time=f"{within} of {len(ratios)}")
 
 
-def test_reading_a_million_rows(record, tmp_path):
+def test_reading_a_million_rows(record, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     duckdb, rng = pytest.importorskip("duckdb"), np.random.default_rng(0)
     X = rng.normal(size=(10**6, 10)).round(5)
     y = (np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] > 0).astype(int)
@@ -58,6 +60,18 @@ def test_reading_a_million_rows(record, tmp_path):
         )
         record("A million rows of 10 features", f"reading {kind}", seconds=time.perf_counter() - started)
         assert abs(data.X - X).max() < 1e-12 and (data.y == y).all()
-    model = fit_quietly(svm.SVC(), Dataset(X, y), max_time=10)
-    step = "fitting SVC()" + ", stopped unfinished" * model.fit_status_
-    record("A million rows of 10 features", step, seconds=model.fit_report_.total_seconds)
+    np.savez("small.npz", X=X[:300], y=y[:300])
+    for command in ("profile small.npz --save model", "predict model data.csv --target y -o out.csv"):
+        started = time.perf_counter()
+        assert main(command.split()) == 0
+    seconds = time.perf_counter() - started
+    record("A million rows of 10 features", "fastevo predict on the CSV, with a small model", seconds=seconds)
+
+
+def test_reading_a_wide_table(record, tmp_path):
+    X = np.random.default_rng(0).normal(size=(200, 20_000)).round(4)
+    np.savetxt(tmp_path / "wide.csv", X, "%g", ",")
+    started = time.perf_counter()
+    data = datasets.load(tmp_path / "wide.csv", columns=datasets.Columns("-1"))
+    record("200 rows of 20,000 columns", "reading csv", seconds=time.perf_counter() - started)
+    np.testing.assert_array_equal(data.X, X[:, :-1])

@@ -11,7 +11,9 @@ from fastevo.cli.output import check_model_can_be_saved, check_outputs
 if TYPE_CHECKING:
     from fastevo.datasets import Dataset
 
-ESTIMATORS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
+ESTIMATORS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR")
+KERNELS = ("rbf", "linear", "poly", "sigmoid", "laplacian", "chi2", "tanimoto")
+_LOSSES = ("squared_hinge", "hinge", "epsilon_insensitive", "squared_epsilon_insensitive")
 
 
 def positive(text: str) -> float:
@@ -43,18 +45,23 @@ def gamma(text: str) -> float | str:
 # Defaults are the estimator's own, so an option that is not given is not passed.
 _PARAMETERS: dict[str, dict[str, Any]] = {
     "C": {"type": float, "help": "the cost of a margin violation (default 1)"},
-    "kernel": {"choices": ("rbf", "linear", "poly", "sigmoid"), "help": "default rbf"},
+    "kernel": {"choices": KERNELS, "help": "default rbf"},
     "gamma": {"type": gamma, "help": "a number, auto or scale (the default)"},
     "degree": {"type": int, "help": "of the poly kernel (default 3)"},
     "coef0": {"type": float, "help": "of the poly and sigmoid kernels (default 0)"},
     "nu": {"type": float, "help": "of NuSVC, NuSVR and OneClassSVM (default 0.5)"},
-    "epsilon": {"type": float, "help": "of SVR (default 0.1)"},
+    "epsilon": {"type": float, "help": "of SVR (default 0.1) and LinearSVR (default 0)"},
+    "loss": {"choices": _LOSSES, "help": "of LinearSVC (default squared_hinge) or LinearSVR (epsilon_insensitive)"},
+    "penalty": {"choices": ("l2", "l1"), "help": "of LinearSVC (default l2); l1 makes many weights zero"},
+    "multi_class": {"choices": ("ovr", "crammer_singer"), "help": "of LinearSVC (default ovr)"},
+    "fit_intercept": {"action": argparse.BooleanOptionalAction, "help": "of a linear estimator; on by default"},
+    "intercept_scaling": {"type": float, "help": "of a linear estimator (default 1)"},
     "class_weight": {"choices": ("balanced",), "help": "weigh each class by its rarity"},
     "probability": {"action": "store_const", "const": True, "help": "also calibrate probabilities"},
     "shrinking": {"action": argparse.BooleanOptionalAction, "help": "on by default"},
-    "tol": {"type": float, "help": "the KKT gap to reach (default 0.001)"},
+    "tol": {"type": float, "help": "the KKT gap to reach (default 0.001), or a linear fit's duality gap (0.0001)"},
     "cache_size": {"type": float, "metavar": "MB", "help": "a bound on stored kernel values (default 200)"},
-    "max_iter": {"type": int, "metavar": "STEPS", "help": "end a fit after this many pair updates"},
+    "max_iter": {"type": int, "metavar": "STEPS", "help": "end a fit after this many pair updates, or linear passes"},
     "max_time": {"type": positive, "metavar": "SECONDS", "help": "end a fit after this long"},
     "n_jobs": {"type": int, "metavar": "THREADS", "help": "default: every core"},
 }

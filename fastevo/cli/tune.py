@@ -32,7 +32,9 @@ class _Axis(argparse.Action):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_options(parser)
-    add_estimator_options(parser, ("SVC", "SVR"), leave_out=("C", "gamma", "epsilon", "nu", "max_time"))
+    add_estimator_options(
+        parser, ("SVC", "SVR", "LinearSVC", "LinearSVR"), leave_out=("C", "gamma", "epsilon", "nu", "max_time")
+    )
     group = parser.add_argument_group("search")
     for name, kind in _AXES.items():
         axis, single = group.add_mutually_exclusive_group(), name[:-1]
@@ -40,10 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         axis.add_argument(f"--{name}", action=_Axis, nargs="+", metavar="VALUE", help=meaning)
         flags = ("-C", "--C") if single == "C" else (f"--{single}",)
         axis.add_argument(*flags, dest=name, type=kind, nargs=1, metavar="VALUE", help=f"the grid's only {single}")
-    group.add_argument("--candidates", type=int, metavar="COUNT", help="to try without a grid (default 40)")
+    group.add_argument(
+        "--candidates", type=int, metavar="COUNT", help="to try without a grid (default 40; fewer for a linear model)"
+    )
     group.add_argument("--max-time", type=positive, metavar="SECONDS", help="end the search after this long")
     group.add_argument("--folds", type=int, default=5, metavar="COUNT", help="of shuffled rows (default 5)")
-    group.add_argument("--scoring", metavar="NAME", help="one of scikit-learn's (default accuracy, or r2 for SVR)")
+    group.add_argument(
+        "--scoring", metavar="NAME", help="one of scikit-learn's (default accuracy, or r2 for regression)"
+    )
     parser.set_defaults(parameter_names=[*parser.get_default("parameter_names"), *_AXES, "max_time"])
     add_output_options(parser, "the score over C and gamma")
 
@@ -51,16 +57,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _search(arguments: argparse.Namespace) -> Any:
     from sklearn.model_selection import KFold, StratifiedKFold
 
-    from fastevo.svm import SVCCV, SVRCV
+    from fastevo import svm
 
     if arguments.candidates is not None and any(getattr(arguments, name) is not None for name in _AXES):
         raise ValueError("--candidates is for a search without a grid: leave out one or the other.")
     if arguments.folds < 2:
         raise ValueError(f"--folds must be at least 2, not {arguments.folds}.")
-    kind, splitter, scoring = (
-        (SVCCV, StratifiedKFold, "accuracy") if arguments.estimator == "SVC" else (SVRCV, KFold, "r2")
-    )
-    search = kind(
+    splitter, scoring = (StratifiedKFold, "accuracy") if arguments.estimator.endswith("SVC") else (KFold, "r2")
+    search = getattr(svm, f"{arguments.estimator}CV")(
         cv=splitter(arguments.folds, shuffle=True, random_state=arguments.seed),  # Files are often sorted.
         scoring=arguments.scoring or scoring,
         verbose=sys.stderr.isatty(),

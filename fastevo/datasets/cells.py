@@ -51,6 +51,10 @@ class Texts(NamedTuple):
         }
         return cls(list(values), np.fromiter(map(codes.__getitem__, cells), np.intp, len(cells)))
 
+    def take(self, rows: np.ndarray) -> Texts:
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Texts([self.values[code] for code in used.tolist()], codes)
+
     def counts(self, rows: np.ndarray | slice = slice(None)) -> dict[str, int]:
         """How many of these rows hold each text that any of them holds."""
         counts = np.bincount(self.codes[rows], minlength=len(self.values)).tolist()

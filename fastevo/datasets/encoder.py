@@ -46,6 +46,11 @@ class Findings:
     filled: Counter[str] = field(default_factory=Counter)
     unknown: dict[str, list[str]] = field(default_factory=dict)
 
+    def unknown_notes(self) -> list[str]:
+        return [
+            f"No training row has {listed(new)} in {name!r}: encoded as zeros." for name, new in self.unknown.items()
+        ]
+
 
 class TableEncoder(TransformerMixin, BaseEstimator):
     """Makes a table's features: the columns of numbers, then one for each category. It needs no fitting.
@@ -187,15 +192,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """The matrix of features, which is sparse if there are many categories."""
         if not self.categories:
             return np.ascontiguousarray(numbers)
-        blocks = []
-        for k, known in self.categories.items():
-            rows = np.flatnonzero(codes[k] >= 0)
-            shape = (len(numbers), len(known) + 1 if k in self.pooled else len(known))
-            blocks.append(sp.csr_matrix((np.ones(len(rows)), (rows, codes[k][rows])), shape=shape))
-        indicators = sp.hstack(blocks, format="csr")
-        if indicators.shape[1] > _DENSE_CATEGORIES:
+        widths = [len(known) + 1 if k in self.pooled else len(known) for k, known in self.categories.items()]
+        table = np.column_stack([codes[k] for k in self.categories])
+        rows, columns = np.nonzero(table >= 0)
+        features = table[rows, columns] + np.cumsum([0, *widths])[columns]
+        if sum(widths) > _DENSE_CATEGORIES:
+            indicators = sp.csr_matrix((np.ones(len(rows)), (rows, features)), shape=(len(numbers), sum(widths)))
             return sp.hstack([sp.csr_matrix(numbers), indicators], format="csr")
-        return np.ascontiguousarray(np.hstack([numbers, indicators.toarray()]))
+        X = np.zeros((len(numbers), numbers.shape[1] + sum(widths)))
+        X[:, : numbers.shape[1]] = numbers
+        X[rows, numbers.shape[1] + features] = 1
+        return X
 
     def positions(self, width: int) -> list[int]:
         """Where the feature columns are among `width` unnamed ones: the training file's, perhaps without its target."""

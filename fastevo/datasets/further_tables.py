@@ -147,6 +147,5 @@ class FurtherTable:
             notes.append("A comma is read as the decimal mark.")
         if findings.filled:
             notes.append(f"Gaps are filled with the training rows' median: {counted(findings.filled)}.")
-        for name, unknown in findings.unknown.items():
-            notes.append(f"No training row has {listed(unknown)} in {name!r}: encoded as zeros.")
+        notes += findings.unknown_notes()
         return [f"{sheet.path.name}: {note}" for note in notes]

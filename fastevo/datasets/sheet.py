@@ -138,13 +138,14 @@ class Sheet:
         return counted
 
     @contextmanager
-    def reading(self, k: int, remedy: str = "") -> Iterator[None]:
-        """Give the error about a cell of column `k` the words that lead a reader to it."""
+    def reading(self, k: int, remedy: str = "", rows: np.ndarray | None = None) -> Iterator[None]:
+        """Give the error about a cell of column `k`, among all `rows` or these, the words that lead a reader to it."""
         try:
             yield
         except CellError as error:
             column = repr(self.names[k]) if self.names[k] else k + 1
-            place = f"{self.path}, data row {self.first_row + error.row + 1}, column {column}"
+            row = error.row if rows is None else rows[error.row]
+            place = f"{self.path}, data row {self.first_row + row + 1}, column {column}"
             raise ValueError(f"{place}: {error} {remedy}".strip()) from error
 
 
@@ -283,23 +284,25 @@ class _ParquetSheet(Sheet):
             self.n_rows = min(n_rows, self._all_rows - self.first_row)
             yield
 
-    def _unnested(self, places: Sequence[int], kind: str, gap: str) -> str:
-        columns = ", ".join(f"#{k + 1}::{kind}" for k in places)
+    def _in_view(self, columns: str) -> str:
         rows = f"file_row_number BETWEEN {self.first_row} AND {self.first_row + self.n_rows - 1}"
-        lists = f"SELECT [{columns}] AS cells FROM {_READ_PARQUET} WHERE {rows}"
-        return f"SELECT coalesce(unnest(cells), '{gap}') AS cell FROM ({lists})"
+        return f"SELECT {columns} FROM {_READ_PARQUET} WHERE {rows}"
 
     def _cells(self, places: Sequence[int]) -> tuple[str, dict[str, Any]]:
-        return self._unnested(places, "VARCHAR", ""), self._source
+        columns = ", ".join(f"#{k + 1}::VARCHAR" for k in places)
+        return (
+            f"SELECT coalesce(unnest(cells), '') AS cell FROM ({self._in_view(f'[{columns}] AS cells')})",
+            self._source,
+        )
 
     def numbers(self, places: Sequence[int], mark: str | None) -> np.ndarray:
-        typed = np.array([k in self.declared_numbers for k in places], bool)
-        numbers = np.empty((self.n_rows, len(places)))
-        numbers[:, ~typed] = super().numbers([k for k in places if k not in self.declared_numbers], mark)
-        if typed.any():
-            query = self._unnested([k for k in places if k in self.declared_numbers], "DOUBLE", "nan")
-            numbers[:, typed] = self._column(query, self._source).reshape(self.n_rows, -1)
-        return numbers
+        written = [k for k in places if k not in self.declared_numbers]
+        columns = dict(zip(written, super().numbers(written, mark).T, strict=True))
+        if typed := [k for k in places if k in self.declared_numbers]:
+            query = self._in_view(", ".join(f"#{k + 1}::DOUBLE AS c{k}" for k in typed))
+            found = self._database.execute(query, self._source).fetchnumpy()
+            columns |= {k: np.ma.filled(found[f"c{k}"], np.nan) for k in typed}
+        return np.reshape([columns[k] for k in places], (len(places), self.n_rows)).T
 
 
 def _cause(message: str) -> str:

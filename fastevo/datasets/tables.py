@@ -146,10 +146,15 @@ class _TrainingTable:
                 self._counts[treatment][name] = count
         return known, n_rare > 0
 
+    def _select(self, rows: np.ndarray, places: list[int]) -> np.ndarray:
+        """A copy of these columns' numbers."""
+        columns = self._numbers[:, [self._column[k] for k in places]]
+        return columns if len(rows) == len(columns) else columns[rows]
+
     def _medians(self, places: list[int], fitted: np.ndarray) -> list[float]:
         medians, step = [], max(_MEDIAN_CELLS // len(fitted), 1)
         for start in range(0, len(places), step):
-            columns = np.sort(self._numbers.T[np.ix_([self._column[k] for k in places[start : start + step]], fitted)])
+            columns = np.sort(self._select(fitted, places[start : start + step]).T)
             counts = (~np.isnan(columns)).sum(axis=1, keepdims=True)  # Gaps sort last.
             middle = np.take_along_axis(columns, np.hstack([(counts - 1) // 2, counts // 2]), axis=1)
             medians += middle.mean(axis=1).tolist()
@@ -194,14 +199,14 @@ class _TrainingTable:
 
     def encode(self, encoder: TableEncoder, places: list[int], rows: np.ndarray, findings: Findings) -> np.ndarray:
         numeric = encoder.numeric
-        numbers = self._numbers[np.ix_(rows, [self._column[places[k]] for k in numeric])]
+        numbers = self._select(rows, [places[k] for k in numeric])
         for feature in np.flatnonzero(np.isnan(numbers).any(axis=0)).tolist():
             encoder.fill(feature, numeric[feature], numbers[:, feature], findings)
         self._counts["filled"] = dict(findings.filled)
         codes = {}
         for k in encoder.categories:
-            with self.sheet.reading(places[k]):
-                codes[k] = encoder.read_categories(k, self._texts[places[k]], findings)[rows]
+            with self.sheet.reading(places[k], rows=rows):
+                codes[k] = encoder.read_categories(k, self._texts[places[k]].take(rows), findings)
         return encoder.assemble(numbers, codes)
 
     def treatments(self) -> list[str]:
@@ -235,7 +240,7 @@ def _read_training_table(sheet: Sheet, options: Columns, holdout: Holdout | None
     if held is not None:
         X_test = table.encode(encoder, list(features), rows[held], findings)
         data = data._replace(X_test=X_test, y_test=None if y is None else y[held])
-    notes = (*table.treatments(), *table.notes)
+    notes = (*table.treatments(), *findings.unknown_notes(), *table.notes)
     return data._replace(features=tuple(encoder.get_feature_names_out()), notes=notes, encoder=encoder)
 
 

@@ -28,12 +28,12 @@ def _twin(axes: Any, first: str, second: str) -> Any:
     return twin
 
 
-def _convergence(axes: Any, report: FitReport) -> None:
+def _convergence(axes: Any, report: FitReport, is_linear: bool) -> None:
     seconds, gap, active = report.trace.T
     axes.semilogy(seconds[gap > 0], gap[gap > 0], ".-", color=_MAIN, markersize=4)
     axes.locator_params(axis="x", nbins=5)
     axes.set(title="Convergence", xlabel="seconds")
-    twin = _twin(axes, "KKT gap", "active variables")
+    twin = _twin(axes, "relative duality gap" if is_linear else "KKT gap", "active variables")
     twin.step(seconds, active, where="post", color=_SECOND, alpha=0.7)
     twin.set_ylim(bottom=0)
 
@@ -53,7 +53,9 @@ def _learning(axes: Any, profile: Profile) -> None:
     fits = profile.learning_curve
     scored = [fit for fit in fits if fit.score is not None]
     axes.semilogx([fit.n_samples for fit in scored], [fit.score for fit in scored], "o-", color=_MAIN)
-    axes.set(title="Learning curve", xlabel="rows")
+    axes.set(title="Learning curve", xlabel="rows", ylabel=profile.metric)
+    if profile.n_support is None:
+        return
     twin = _twin(axes, profile.metric, "support vectors")
     twin.plot([fit.n_samples for fit in fits], [fit.n_support for fit in fits], "s-", color=_SECOND)
     twin.set_ylim(bottom=0)
@@ -76,7 +78,7 @@ def plot_profile(profile: Profile) -> Any:
     panels = figure.subplots(rows, 2).ravel()
     figure.suptitle(f"{profile.estimator} on {profile.n_samples:,} rows of {profile.n_features:,} features")
     _phases(panels[0], profile.fit_report)
-    _convergence(panels[1], profile.fit_report)
+    _convergence(panels[1], profile.fit_report, profile.estimator.startswith("Linear"))
     if profile.learning_curve:
         panels[0].set_title(f"Time by phase, on {profile.n_fitted:,} rows")
         _scaling(panels[2], profile)

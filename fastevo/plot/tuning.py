@@ -10,7 +10,7 @@ _BEST = {"marker": "*", "s": 320, "facecolor": "white", "edgecolor": "black", "z
 
 
 def plot_search(search: Any) -> Any:
-    """Draw a fitted `SVCCV` or `SVRCV`: a grid as a heat map, other candidates as dots, one parameter as a curve.
+    """Draw a fitted search: a grid as a heat map, other candidates as dots, one parameter as a curve.
 
     A cell shows the best score over epsilon. A dot's area grows with the rows that it trained on.
 

@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.sparsefuncs import min_max_axis
 
 from fastevo.datasets.dataset import Dataset
+from fastevo.profiling.result import Profile, duration
 
 _UNEVEN_SCALES = 100
 _NEARLY_ALL = 0.9
@@ -17,6 +18,9 @@ _MOSTLY_BOUNDED, _MANY_SUPPORT = 0.9, 0.3
 _NEAR_ZERO = 0.5
 _KERNEL_ROWS, _KERNEL_COLUMNS = 100, 20_000
 _MANY_CLASSES = 15
+_AS_WELL = 0.005  # of accuracy or R², which is within the noise of 2,000 rows
+_AS_WELL_ROWS = 1.5  # Among few rows, one more mistake means nothing.
+_LONG_FIT, _MUCH_FASTER = 60, 10  # seconds, and a ratio of times
 _LARGE_TARGET = 10  # standard deviation, in units of C
 
 
@@ -50,7 +54,7 @@ def _target(y: np.ndarray) -> Iterator[str]:
 
 def _target_scale(estimator: Any, y: np.ndarray) -> Iterator[str]:
     spread, epsilon = y.std(), getattr(estimator, "epsilon", 0)
-    if spread > _LARGE_TARGET * getattr(estimator, "C", np.inf):
+    if spread > _LARGE_TARGET * getattr(estimator, "C", np.inf) and "squared" not in getattr(estimator, "loss", ""):
         problem = f"far more than -C {estimator.C:g} lets the model follow"
     elif 0 < spread < 2 * epsilon:
         problem = f"so --epsilon {epsilon:g} hides most of it"
@@ -100,3 +104,24 @@ def about_fit(model: Any, X: Any, given: Any) -> list[str]:
             f"or the target is noisy. See whether a -C above {given.C:g} scores better."
         )
     return advice
+
+
+def about_linear(result: Profile, name: str, whole_seconds: float | None) -> list[str]:
+    """When to turn to the linear estimator `name`, which would take `whole_seconds` on all rows."""
+    if result.scores is None or result.linear_score is None:
+        return []
+    kernel_score = result.scores.scores.score
+    scores = f"{result.metric} {result.linear_score:.4f}, against {kernel_score:.4f}"
+    times = ""
+    kernel_seconds = result.forecast.seconds.expected if result.forecast else 0
+    if kernel_seconds and whole_seconds:
+        times = f" On all rows it should take {duration(whole_seconds)}, and this model {duration(kernel_seconds)}."
+    margin = max(_AS_WELL, _AS_WELL_ROWS / result.scores.scores.n_rows)
+    if result.linear_score >= kernel_score - margin and result.linear_score > result.scores.scores.baseline:
+        return [f"A linear model scores as well ({scores}), and is faster on many rows.{times} Use --estimator {name}."]
+    if whole_seconds and kernel_seconds >= max(_LONG_FIT, _MUCH_FASTER * whole_seconds):
+        return [
+            f"A linear model may be the practical choice.{times} Fitted to {result.n_fitted:,} rows, it has {scores}. "
+            f"Try --estimator {name}."
+        ]
+    return []

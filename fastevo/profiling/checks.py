@@ -17,13 +17,13 @@ def _checked_rows(estimator: Any, X: Any, y: Any, name: str) -> tuple[Any, Any]:
         return X, None
     if y is None:
         raise ValueError(f"The {name} rows have no target y, which {type(estimator).__name__} needs.")
-    y = column_or_1d(y)
+    y, family = column_or_1d(y), "Linear" if type(estimator).__name__.startswith("Linear") else ""
     check_consistent_length(X, y)
     if is_regressor(estimator) and y.dtype.kind in "US":
-        raise ValueError(f"The target holds text, such as {str(y[0])!r}, so it needs --estimator SVC.")
+        raise ValueError(f"The target holds text, such as {str(y[0])!r}, so it needs --estimator {family}SVC.")
     if is_classifier(estimator) and y.dtype.kind == "f" and (fractions := y[y % 1 > 0]).size:
         raise ValueError(
-            f"The target looks like regression: it has values such as {fractions[0]:g}. Use --estimator SVR."
+            f"The target looks like regression: it has values such as {fractions[0]:g}. Use --estimator {family}SVR."
         )
     return X, y
 

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from fastevo._native.dispatch import compile_lazy_units
 from fastevo.datasets.dataset import Dataset
-from fastevo.svm import FitReport
+from fastevo.svm import FitReport, LinearSVC, LinearSVR
 from fastevo.svm.estimators.kernel_base import compile_solver
 
 _DENSE_FROM = 0.25  # share of non-zero values
@@ -22,13 +22,26 @@ class Fit(NamedTuple):
     """One fit of a learning curve."""
 
     n_samples: int
-    n_support: int
+    n_support: int | None
     report: FitReport
     score: float | None = None
 
     @property
     def seconds(self) -> float:
         return self.report.total_seconds
+
+
+def is_linear(estimator: Any) -> bool:
+    """Whether it has the linear solver, and thus neither a kernel nor support vectors."""
+    return isinstance(estimator, LinearSVC | LinearSVR)
+
+
+def count_support(model: Any) -> int | None:
+    return None if is_linear(model) else len(model.support_)
+
+
+def has_converged(model: Any) -> bool:
+    return bool(model.duality_gap_ <= model.tol) if is_linear(model) else not model.fit_status_
 
 
 def is_sparse(X: Any) -> bool:
@@ -49,7 +62,8 @@ def fit_quietly(estimator: Any, data: Dataset, **limits: Any) -> Any:
 def warm_up(estimator: Any, data: Dataset, order: np.ndarray) -> float:
     """Compile or load all that a fit on these data runs. Returns the seconds taken."""
     started = time.perf_counter()
-    compile_solver()
+    if not is_linear(estimator):
+        compile_solver()
     sample = data.take(order[:_WARM_UP_ROWS])
     with suppress(ValueError):  # The real fit will say it better, if it is a fault there too.
         fit_quietly(estimator, sample, max_iter=1000, max_time=None).predict(sample.X)

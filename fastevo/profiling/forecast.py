@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastevo.datasets.dataset import Dataset
-from fastevo.profiling.fits import Fit, fit_quietly, size_in_bytes, without_probability
+from fastevo.profiling.fits import (
+    Fit,
+    count_support,
+    fit_quietly,
+    has_converged,
+    is_linear,
+    size_in_bytes,
+    without_probability,
+)
 from fastevo.profiling.scores import scores_for
 
 _FIRST_ROWS = 200
@@ -36,7 +44,7 @@ class Forecast(NamedTuple):
     n_samples: int
     seconds: Estimate
     memory_bytes: Estimate
-    n_support: Estimate
+    n_support: Estimate | None
 
 
 def _exponent(fits: Sequence[Fit], values: Sequence[float], usual: float) -> float:
@@ -51,6 +59,9 @@ def _exponent(fits: Sequence[Fit], values: Sequence[float], usual: float) -> flo
 def predict_seconds(fits: Sequence[Fit], n_samples: int) -> Estimate:
     """Grow each phase of the last fit as its work has grown. Unlike the clock, the counts have no noise."""
     last, growth = fits[-1], n_samples / fits[-1].n_samples
+    doubt = _CLOCK_NOISE * growth**_TIME_DOUBT
+    if last.n_support is None:  # A linear fit takes much the same number of passes over ever more rows.
+        return Estimate(last.seconds * growth, last.seconds * growth / doubt, last.seconds * growth * doubt)
     values = min(max(_exponent(fits, [fit.report.kernel_values for fit in fits], 2.0), 1.0), 2.0)
     # Kernel values tend to support vectors times rows, and so, far enough out, to the square of the rows.
     values += (2 - values) * math.log(growth) / math.log(growth * _HALFWAY_TO_SQUARE)
@@ -60,14 +71,14 @@ def predict_seconds(fits: Sequence[Fit], n_samples: int) -> Estimate:
         spent * growth ** exponents.get(phase, min(max(steps, _PREPARATION_EXPONENT), 2.0))
         for phase, spent in last.report.seconds.items()
     )
-    doubt = _CLOCK_NOISE * growth**_TIME_DOUBT
     return Estimate(expected, expected / doubt, expected * doubt)
 
 
 def predict_support(fits: Sequence[Fit], n_samples: int) -> Estimate:
-    seen, last = np.clip(_exponent(fits, [fit.n_support for fit in fits], 1.0), 0, 1), fits[-1]
+    found = [fit.n_support or 0 for fit in fits]
+    seen = np.clip(_exponent(fits, found, 1.0), 0, 1)
     exponents = (seen, max(seen - _SUPPORT_DOUBT, 0), seen + _SUPPORT_DOUBT)
-    counts = (last.n_support * (n_samples / last.n_samples) ** exponent for exponent in exponents)
+    counts = (found[-1] * (n_samples / fits[-1].n_samples) ** exponent for exponent in exponents)
     return Estimate(*(min(round(count), n_samples) for count in counts))
 
 
@@ -79,6 +90,9 @@ def solver_bytes(estimator: Any, data: Dataset) -> int:
 def forecast(fits: Sequence[Fit], model: Any, X: Any, working_bytes: int) -> Forecast:
     """Extrapolate to all rows of `X`, from `fits` of which the last gave `model`."""
     n_samples, data_bytes = X.shape[0], size_in_bytes(X)
+    if is_linear(model):
+        total = data_bytes + working_bytes + model.coef_.nbytes
+        return Forecast(n_samples, predict_seconds(fits, n_samples), Estimate(total, total, total), None)
     support = predict_support(fits, n_samples)
     vector_bytes = data_bytes / n_samples + 8 * model.dual_coef_.shape[0] + 4
     memory = Estimate(*(round(data_bytes + working_bytes + count * vector_bytes) for count in support))
@@ -118,10 +132,10 @@ def grow(estimator: Any, data: Dataset, order: np.ndarray, deadline: float) -> I
                 raise
             size = min(2 * size, n_rows)
             continue
-        if model.fit_status_ and model.fit_report_.total_seconds >= limit:
+        if not has_converged(model) and model.fit_report_.total_seconds >= limit:
             return
         unseen = data.X_test is not None or size + scored.X.shape[0] <= n_rows
         result = scores_for(model).add(scored.y, model.predict(scored.X)).score if unseen else None
-        fits.append(Fit(size, len(model.support_), model.fit_report_, result))
+        fits.append(Fit(size, count_support(model), model.fit_report_, result))
         yield fits[-1], model
         size = _next_size(fits, n_rows, deadline - time.perf_counter())

@@ -13,7 +13,8 @@ from joblib.externals.loky import ProcessPoolExecutor
 from sklearn.base import is_regressor
 
 from fastevo.datasets.dataset import Dataset
-from fastevo.profiling.fits import is_sparse
+from fastevo.profiling.fits import is_linear, is_sparse
+from fastevo.svm import OneClassSVM
 
 # `fastevo.svm.install` replaces the names in `sklearn.svm` itself.
 PEERS = {"scikit-learn": "sklearn.svm._classes", "intelex": "sklearnex.svm"}
@@ -68,7 +69,7 @@ def _agreement(model: Any, X: Any, theirs: np.ndarray) -> float:
 
 def installed_peers(model: Any) -> list[str]:
     """The peers that have a solver of their own for this estimator."""
-    names = ["scikit-learn"] if type(model).__name__ == "OneClassSVM" else PEERS
+    names = ["scikit-learn"] if isinstance(model, OneClassSVM) or is_linear(model) else PEERS
     return [name for name in names if find_spec(PEERS[name].partition(".")[0])]
 
 
@@ -78,7 +79,7 @@ def compare(peer: str, model: Any, data: Dataset, limit: float) -> Comparison:
     rows = rows[:: -(-rows.shape[0] // _COMPARED_ROWS)]
     densify = sp.issparse(data.X) and not is_sparse(data.X)
     problem = Dataset(data.X.toarray(), data.y, rows.toarray()) if densify else Dataset(data.X, data.y, rows)
-    parameters = model.get_params() | {"verbose": False, "cache_size": max(model.cache_size, _CACHE_MB)}
+    parameters = model.get_params() | {"verbose": False, "cache_size": max(getattr(model, "cache_size", 0), _CACHE_MB)}
     ours = model.fit_report_.total_seconds
     # Ctrl-C reaches the whole process group, and is the parent's to handle.
     process = ProcessPoolExecutor(1, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))

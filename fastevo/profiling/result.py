@@ -69,6 +69,7 @@ class Profile:
         Of the rows to fit.
     n_fitted, n_support : int or None
         The rows and support vectors of the largest finished fit. Under a budget it may be of a subsample.
+        A linear model has no support vectors.
     model : estimator or None
         That fit's model, behind its scaler if there is one.
     fit_report : FitReport or None
@@ -79,6 +80,8 @@ class Profile:
         The `metric` on the test rows.
     scores : Assessment or None
         The confusion matrix or the errors, on the test rows or else on rows that a fit has not seen.
+    linear_score : float or None
+        For a kernel model, the `metric` of a default `LinearSVC` or `LinearSVR` on the same rows as `scores`.
     learning_curve : list
         Under a budget, each fit's `n_samples`, `seconds`, `n_support` and `score`.
     forecast : Forecast or None
@@ -98,6 +101,7 @@ class Profile:
     interrupted: bool = False
     score: float | None = None
     scores: Assessment | None = None
+    linear_score: float | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     model: Any = None
     fit_report: FitReport | None = None
@@ -124,7 +128,8 @@ class Profile:
     def _summary(self) -> list[str]:
         fit = self.fit_report and duration(self.fit_report.total_seconds)
         if fit and self.n_fitted:
-            fit += f" on {self.n_fitted:,} rows, {self.n_support:,} support vectors"
+            fit += f" on {self.n_fitted:,} rows"
+            fit += "" if self.n_support is None else f", {self.n_support:,} support vectors"
             fit += "" if self.converged else ", not converged"
         facts = {"estimator": self.estimator, "data": f"{self.n_samples:,} rows, {self.n_features:,} features"}
         spent = {name: duration(seconds) for name, seconds in self.seconds.items()}
@@ -136,7 +141,8 @@ class Profile:
         lines = [f"{'rows':>11}{'seconds':>11}{'support':>11}{self.metric:>14}"]
         for fit in self.learning_curve:
             score = "" if fit.score is None else f"{fit.score:14.4f}"
-            lines.append(f"{fit.n_samples:11,}{fit.seconds:11.4f}{fit.n_support:11,}{score}")
+            support = "-" if fit.n_support is None else f"{fit.n_support:,}"
+            lines.append(f"{fit.n_samples:11,}{fit.seconds:11.4f}{support:>11}{score}")
         return ["Learning curve", *lines] if self.learning_curve else []
 
     def _prediction(self) -> list[str]:
@@ -145,7 +151,7 @@ class Profile:
         facts = {
             "time": _ranged(self.forecast.seconds, duration),
             "memory": _ranged(self.forecast.memory_bytes, lambda size: f"{size / 2**20:,.0f} MB"),
-            "support vectors": _ranged(self.forecast.n_support, "{:,}".format),
+            "support vectors": self.forecast.n_support and _ranged(self.forecast.n_support, "{:,}".format),
         }
         return [f"Predicted for all {self.forecast.n_samples:,} rows", *_facts(facts)]
 

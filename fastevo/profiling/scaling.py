@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fastevo.datasets.dataset import Dataset
-from fastevo.profiling.fits import is_sparse
+from fastevo.profiling.fits import is_linear, is_sparse
 
 _NEED_THEIR_ZEROS = ("chi2", "tanimoto")  # kernels of counts, which centring would make negative
 
@@ -61,7 +61,7 @@ def target_factors(estimator: Any, y: np.ndarray) -> dict[str, float]:
     Scaling these and the target alike only scales the model, which thus predicts in the target's units by itself.
     """
     spread, parameters = _spread(y), estimator.get_params()
-    if "kernel" in parameters:
+    if not is_linear(estimator):
         return {name: spread for name in ("C", "epsilon", "tol") if name in parameters}
     # A linear model's tol is relative, and its intercept is penalised: an offset must cost no more than a weight of 1.
     factors = {"epsilon": spread, "intercept_scaling": max(abs(float(y.mean())) / spread, 1.0)}

@@ -40,6 +40,11 @@ class ClassScores:
     def score(self) -> float:
         return _ratio(sum(count for (true, predicted), count in self._counts.items() if true == predicted), self.n_rows)
 
+    @property
+    def baseline(self) -> float:
+        """The accuracy of always predicting the commonest class."""
+        return self.as_dict()["majority_baseline"]
+
     def as_dict(self) -> dict[str, Any]:
         classes = sorted({label for pair in self._counts for label in pair})
         place = {label: k for k, label in enumerate(classes)}
@@ -85,6 +90,7 @@ class RegressionScores:
     """Errors in the target's units."""
 
     metric = "R2"
+    baseline = 0.0  # of always predicting the mean
 
     def __init__(self) -> None:
         self.n_rows = 0
@@ -132,6 +138,7 @@ class InlierScores:
     """The share of inliers, for a model that has no target."""
 
     metric = "inliers"
+    baseline = math.nan
 
     def __init__(self) -> None:
         self.n_rows = self._inliers = 0

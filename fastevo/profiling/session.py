@@ -5,20 +5,23 @@ import time
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone, is_classifier, is_outlier_detector, is_regressor
 from sklearn.pipeline import make_pipeline
 from tqdm import tqdm
 
 from fastevo.datasets.dataset import Dataset, stratified_order
 from fastevo.profiling import advice, forecast, peers
-from fastevo.profiling.assessment import ENOUGH_ROWS, assess
+from fastevo.profiling.assessment import ENOUGH_ROWS, Assessment, assess, cross_validate
 from fastevo.profiling.checks import check_data
-from fastevo.profiling.fits import warm_up
+from fastevo.profiling.fits import Fit, count_support, fit_quietly, has_converged, is_linear, warm_up
 from fastevo.profiling.result import Profile
 from fastevo.profiling.scaling import for_scaled_target, standardized
 from fastevo.profiling.scores import scores_for
+from fastevo.svm import LinearSVC, LinearSVR
 from fastevo.svm.estimators.checks import check_parameters
 from fastevo.svm.estimators.kernel_base import KernelMachine
+
+_LINEAR_SECONDS = 2.0  # that the linear model may take, or as long as the kernel model took
 
 
 def profile(
@@ -85,10 +88,10 @@ def profile(
 
 
 def _check_options(estimator: Any, **limits: float | None) -> None:
-    if not isinstance(estimator, KernelMachine):
+    if not (isinstance(estimator, KernelMachine) or is_linear(estimator)):
         raise TypeError(f"estimator must be one of fastevo.svm's, not {type(estimator)}.")
     check_parameters(estimator)
-    if callable(estimator.kernel) or estimator.kernel == "precomputed":
+    if not is_linear(estimator) and (callable(estimator.kernel) or estimator.kernel == "precomputed"):
         raise ValueError("profile needs a built-in kernel. For another, print the estimator's fit_report_.")
     for name, seconds in limits.items():
         if seconds is not None and (isinstance(seconds, bool) or not 0 < seconds < math.inf):
@@ -109,23 +112,26 @@ class _Session:
     def status(self, text: str) -> Any:
         return tqdm(desc=text, bar_format="{desc}", leave=False, disable=not self.estimator.verbose)
 
-    def _adopt(self, model: Any) -> None:
+    def _adopt(self, model: Any, n_rows: int) -> None:
         result = self.result
         result.model = model if self.scaler is None else make_pipeline(self.scaler, model)
-        result.n_fitted, result.n_support = model.shape_fit_[0], len(model.support_)
-        result.fit_report, result.converged = model.fit_report_, not model.fit_status_
+        result.n_fitted = n_rows
+        result.n_support = count_support(model)
+        result.fit_report = model.fit_report_
+        result.converged = has_converged(model)
 
     def fit_all(self) -> tuple[Any, Dataset]:
         model = clone(self.estimator).fit(self.data.X, self.data.y)
-        self._adopt(model.set_params(verbose=False))
+        self._adopt(model.set_params(verbose=False), self.result.n_samples)
         return model, self.data
 
     def fit_within(self, budget: float, order: np.ndarray) -> tuple[Any, Dataset]:
-        result, data, deadline = self.result, self.data, time.perf_counter() + budget
-        working_bytes, model = forecast.solver_bytes(self.estimator, data), None
+        result, data, model = self.result, self.data, None
+        working_bytes = forecast.solver_bytes(self.estimator, data)
+        deadline = time.perf_counter() + budget
         with self.status(f"fitting subsamples for {budget:g} s") as status:
             for fit, model in forecast.grow(self.estimator, data, order, deadline):
-                self._adopt(model.set_params(max_time=self.estimator.max_time))
+                self._adopt(model.set_params(max_time=self.estimator.max_time), fit.n_samples)
                 result.learning_curve.append(fit)
                 result.forecast = None
                 if fit.n_samples < result.n_samples:
@@ -140,7 +146,7 @@ class _Session:
 
     def assess(self, model: Any, fitted: Dataset, order: np.ndarray, seed: int) -> None:
         result, started = self.result, time.perf_counter()
-        if result.converged:
+        if result.converged and not is_linear(model):
             result.advice += advice.about_fit(model, fitted.X, self._given)
         if result.forecast and fitted.X_test is None:
             unseen = self.data.take(np.sort(order[result.n_fitted :][-ENOUGH_ROWS:]))
@@ -153,3 +159,28 @@ class _Session:
         if self.data.X_test is not None:
             result.score = result.scores.scores.score
         result.seconds["scoring"] = time.perf_counter() - started
+        if not (is_linear(model) or is_outlier_detector(model)):
+            with self.status("trying a linear model"):
+                self._try_linear(fitted, result.scores, seed)
+
+    def _try_linear(self, fitted: Dataset, kernel: Assessment, seed: int) -> None:
+        """Score a linear model on the rows on which the kernel model was scored."""
+        result, started = self.result, time.perf_counter()
+        linear = LinearSVR() if is_regressor(self._given) else LinearSVC(class_weight=self._given.class_weight)
+        if self.scaler is not None:
+            linear = for_scaled_target(linear, self.data.y)
+        limit = max(result.fit_report.total_seconds if result.fit_report else 0, _LINEAR_SECONDS)
+        linear.set_params(n_jobs=self._given.n_jobs, max_time=limit)
+        if result.forecast:  # Only then does its time count.
+            warm_up(linear, fitted, np.random.default_rng(seed).permutation(fitted.X.shape[0]))
+        whole_seconds = None
+        if kernel.folds:
+            result.linear_score = cross_validate(linear, fitted, seed, kernel.folds).scores.score
+        else:
+            linear = fit_quietly(linear, fitted)
+            result.linear_score = scores_for(linear).add(fitted.y_test, linear.predict(fitted.X_test)).score
+            if has_converged(linear):
+                fit = Fit(fitted.X.shape[0], None, linear.fit_report_)
+                whole_seconds = forecast.predict_seconds([fit], result.n_samples).expected
+        result.advice += advice.about_linear(result, type(linear).__name__, whole_seconds)
+        result.seconds["linear model"] = time.perf_counter() - started

@@ -14,9 +14,11 @@ import pytest
 from sklearn.datasets import dump_svmlight_file, load_iris
 
 from fastevo.cli import main
+from fastevo.cli.options import KERNELS
 from fastevo.profiling import peers
 from fastevo.svm import SVC
 from fastevo.svm.dual import solver
+from fastevo.svm.kernel.functions import FUNCTIONS
 
 X, y = load_iris(return_X_y=True)
 
@@ -159,3 +161,18 @@ def test_a_name_beyond_the_outputs_encoding(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     assert main(["profile", "a.csv", "--target", "kind"]) == 0
     assert rb"'\u8272' (2)" in output.buffer.getvalue()
+
+
+def test_the_kernels_are_the_librarys():
+    assert {*KERNELS, "precomputed"} == set(FUNCTIONS)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--kernel laplacian", "--kernel chi2", "--kernel tanimoto -C 10", "--estimator LinearSVC --loss hinge --budget 9"],
+)
+def test_other_models_are_fitted_saved_and_used(capsys, options):
+    assert main(f"profile iris --standardize --test iris --save model --plot a.png --json {options}".split()) == 0
+    score = json.loads(capsys.readouterr().out)["score"]
+    assert main(["predict", "model", "iris", "-o", "out.csv", "--decision-values", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["score"] == score > 0.9

@@ -149,3 +149,17 @@ def test_a_standardized_search_does_not_depend_on_the_targets_unit(capsys, tmp_p
     assert reports[1]["best_params"] == pytest.approx(reports[0]["best_params"], rel=1e-3)  # It keeps four digits.
     assert reports[1]["best_score"] == pytest.approx(1024 * reports[0]["best_score"], rel=1e-2)
     assert grid.startswith("--candidates") or reports[1]["best_params"]["C"] == 10
+
+
+@pytest.mark.parametrize("options", ["--Cs 0.01 1 --loss hinge", "--candidates 6 --penalty l1"])
+def test_a_linear_classifier(capsys, tmp_path, options):
+    report = tune(capsys, f"wine.npz --estimator LinearSVC --standardize {options} --save model.pkl --plot a.png")
+    model = pickle.loads((tmp_path / "model.pkl").read_bytes())
+    assert report["best_params"] == {"C": model[-1].C} and model.score(X, y) >= report["best_score"] > 0.95
+
+
+@pytest.mark.parametrize("options", ["--Cs 0.1 1", "--candidates 8 --loss squared_epsilon_insensitive"])
+def test_a_linear_regression_far_from_zero(capsys, options):
+    np.savez("prices.npz", X=X, y=1e7 + 1e4 * X[:, 0] - 30 * X[:, 12])
+    report = tune(capsys, f"prices.npz --estimator LinearSVR --standardize --holdout 0.2 {options} --plot a.png")
+    assert report["test_score"] == pytest.approx(report["scores"]["r2"]) and report["test_score"] > 0.99

@@ -28,7 +28,7 @@ def test_fills_and_categories_come_from_the_rows_to_fit(read):
         holdout = Holdout(0.5, stratify=False, seed=seed)
         fitted, held = holdout.split(40, None)
         data = read(table(mass=mass, skin=np.where(np.arange(40) == held[0], "blue", "red")), holdout=holdout)
-        assert data.features == ("mass", "skin=red")
+        assert data.features == ("mass", "skin=red") and "No training row has 'blue'" in " ".join(data.notes)
         np.testing.assert_allclose(data.X_test[:, 0], np.nan_to_num(mass[held], nan=np.nanmedian(mass[fitted])))
 
 

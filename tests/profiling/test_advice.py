@@ -3,8 +3,8 @@ import pytest
 import scipy.sparse as sp
 from sklearn.datasets import make_blobs
 
-from fastevo.profiling import profile
-from fastevo.svm import SVC, NuSVC
+from fastevo.profiling import advice, profile
+from fastevo.svm import SVC, SVR, NuSVC
 
 X, y = make_blobs(400, 5, centers=2, cluster_std=3, random_state=0)
 UNEVEN = X * [1e4, 1, 1, 1, 1]
@@ -26,9 +26,34 @@ SIGNS = ("scales", "Nearly all", "identity", "at the bound", "regression")
     ],
 )
 def test_advice_comes_only_with_its_cause(estimator, rows, target, expected):
-    advice = " ".join(profile(estimator, rows, target).advice)
-    assert [sign for sign in SIGNS if sign in advice] == expected
+    given = " ".join(profile(estimator, rows, target).advice)
+    assert [sign for sign in SIGNS if sign in given] == expected
 
 
 def test_standardizing_answers_the_advice_on_scales():
-    assert profile(SVC(), UNEVEN, y, standardize=True).advice == []
+    assert not any(sign in piece for piece in profile(SVC(), UNEVEN, y, standardize=True).advice for sign in SIGNS)
+
+
+@pytest.mark.parametrize("test_rows", [0, 100])
+@pytest.mark.parametrize(
+    ("estimator", "target", "linear"),
+    [
+        (SVC(), y, "LinearSVC"),
+        (SVC(), np.abs(X[:, 0] - X[:, 0].mean()) > 2, None),
+        (SVR(), 1e4 * X[:, 0] + 1e7, "LinearSVR"),
+        (SVR(), (X[:, 0] - X[:, 0].mean()) ** 2, None),
+    ],
+)
+def test_a_linear_model_is_advised_where_it_scores_as_well(estimator, target, linear, test_rows):
+    test = (X[:test_rows], target[:test_rows]) if test_rows else None
+    given = profile(estimator, X[test_rows:], target[test_rows:], test=test, standardize=True).advice
+    assert [piece.split()[-1] for piece in given if "linear" in piece] == ([f"{linear}."] if linear else [])
+
+
+def test_a_long_forecast_makes_the_linear_model_the_practical_choice(monkeypatch):
+    monkeypatch.setattr(advice, "_LONG_FIT", 1)
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300_000, 8))
+    result = profile(SVC(), rows, rows[:, 0] * rows[:, 1] + rng.normal(size=300_000) > 0, budget=1)
+    assert result.linear_score < 0.6 < result.scores.scores.score
+    assert "practical choice" in result.advice[-1] and "LinearSVC" in result.advice[-1]

@@ -23,6 +23,15 @@ def test_the_model_is_that_of_a_standardized_target(name, unit, offset):
     assert result.estimator == f"{name}(C=3)" and result.scores.as_dict()["r2"] > 0.8
 
 
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+def test_a_linear_model_is_close_to_that_of_a_standardized_target(loss):
+    target = 1e4 * y + 1e7
+    model = profile(svm.LinearSVR(loss=loss, epsilon=0.2, C=0.1), X, target, standardize=True).model
+    peer = make_pipeline(StandardScaler(), sklearn.svm.LinearSVR(loss=loss, epsilon=0.2, C=0.1, max_iter=10**5))
+    expected = TransformedTargetRegressor(peer, transformer=StandardScaler()).fit(X, target).predict(X)
+    np.testing.assert_allclose(model.predict(X), expected, rtol=0, atol=0.05 * target.std())
+
+
 @pytest.mark.parametrize(("unit", "advised"), [(1e4, True), (0.3, False), (1e-3, True)])
 def test_a_target_that_needs_scaling_gets_that_advice(unit, advised):
     advice = profile(svm.SVR(), X, unit * y).advice

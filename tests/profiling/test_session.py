@@ -8,7 +8,7 @@ from sklearn.datasets import load_wine, make_classification
 from sklearn.preprocessing import StandardScaler
 
 from fastevo.profiling import profile
-from fastevo.svm import SVC, SVR, NuSVC, OneClassSVM
+from fastevo.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, OneClassSVM
 
 X, y = make_classification(1000, random_state=0)
 
@@ -25,7 +25,9 @@ def test_the_profile_is_of_the_model_that_scikit_learn_fits(storage):
     assert result.model.score(rows[1::2], labels[1::2]) == result.score
 
 
-@pytest.mark.parametrize("estimator", [SVC(probability=True), NuSVC(), SVR(), OneClassSVM()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [SVC(probability=True), NuSVC(), SVR(), OneClassSVM(), LinearSVC(), LinearSVR()], ids=repr
+)
 def test_an_ample_budget_ends_with_the_whole_fit(estimator):
     result = profile(estimator, X, y, budget=60)
     assert [fit.n_samples for fit in result.learning_curve] == [250, 500, 1000]
