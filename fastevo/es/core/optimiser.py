@@ -278,12 +278,21 @@ class Optimiser:
         self.late = []
         round_.results = {source: result for source, result in pool if not isinstance(source, Candidate)}
         free = [ticket for ticket in round_.tickets if ticket not in round_.results]
+        self._locate([source for source, _ in pool if isinstance(source, Candidate) and source.position is None])
         for source, result in pool:
             if isinstance(source, Candidate):
                 ticket = free.pop()
                 round_.results[ticket] = result
                 row = ticket - round_.tickets.start
                 self.search.set_row(row, source.point, source.position, source.generation != run.generation)
+
+    def _locate(self, candidates: list[Candidate]) -> None:
+        """Give these their positions. With bounds, one call takes as long for a point as for a population."""
+        if candidates:
+            points = np.array([candidate.point for candidate in candidates])
+            positions = self.search.space.to_search(points, self.search.run.mean)
+            for candidate, position in zip(candidates, positions, strict=True):
+                candidate.position = position
 
     def _merit(self, evaluation: Evaluation) -> tuple[float, float]:
         """Lower is better: first the violation, then the value."""

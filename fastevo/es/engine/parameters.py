@@ -44,6 +44,8 @@ class Rates(NamedTuple):
     rank_one_rate: float | None = None  # c_1
     rank_mu_rate: float | None = None  # c_mu
     diagonal_decoding: bool = True
+    scale_factor: float | None = None  # on c_1,D and c_mu,D
+    repulsion: bool = True  # whether the worse steps move the mean
     active: bool = True  # whether the worse steps have negative weights
     two_point: bool | None = None  # whether two points adapt sigma: always, or never
 
@@ -104,12 +106,13 @@ def constants(n: int, popsize: int, rates: Rates) -> dict[str, Any]:
     # The last limit keeps the matrix positive definite.
     active = min(negative_limit * cmu, c1 + cmu, max(1 - c1 - cmu, 0) / n)
     d1, dmu, dc = _learning_rates(n, n, popsize, mueff)
-    scale_factor = factors.scales if rates.diagonal_decoding else 0.0
+    scale_factor = _given(rates.scale_factor, factors.scales) if rates.diagonal_decoding else 0.0
     d1 = _SCALE_RANK_ONE_FACTOR * scale_factor * d1
     dmu = scale_factor * dmu
     cs = _given(rates.sigma_path_rate, (mueff + 2) / (n + mueff + 5))
     damping = factors.damping * (1 + cs) + 2 * max(0, math.sqrt((mueff - 1) / (n + 1)) - 1)
-    repulsion = n / (n + popsize) if n >= _REPULSION_VARIABLES and rates.weights is None and rates.active else 0.0
+    repels = rates.repulsion and rates.active and rates.weights is None and n >= _REPULSION_VARIABLES
+    repulsion = n / (n + popsize) if repels else 0.0
     mean_weights = weights + repulsion * negative
     return {
         "parents": parents,

@@ -27,6 +27,7 @@ _RUN_RENAMED = {
 }
 _RUN_SCRATCH = {"shares", "mean_normal", "scale_change", "argument", "overlaps", "amounts", "probe"}
 _CONVERGED = 0b11111  # the bits of a run's `stop`
+_NEW_RATES = {"scale_factor": None, "repulsion": True, "active": True, "two_point": None}
 _INJECTED = -1  # in place of a candidate's generation
 
 
@@ -92,7 +93,7 @@ def _run(old: State) -> State:
 def _optimiser(old: State) -> State:
     violation = {"violation": old["least_violation"], "infeasible_value": old["infeasible_value"]}
     search = {
-        "settings": old["settings"] | {"rates": old["settings"]["rates"] | {"active": True, "two_point": None}},
+        "settings": old["settings"] | {"rates": old["settings"]["rates"] | _NEW_RATES},
         "model": old["model"],
         "space": old["space"],
         "progress": old["ledger"] | violation,

@@ -37,7 +37,8 @@ _TOLERANCES = Schema("""
     tolfacupx tolupsigma
 """)
 _RATES = Schema("""
-    weights sigma_path_rate sigma_damping path_rate rank_one_rate rank_mu_rate diagonal_decoding active two_point
+    weights sigma_path_rate sigma_damping path_rate rank_one_rate rank_mu_rate diagonal_decoding scale_factor repulsion
+    active two_point
 """)
 
 
