@@ -8,8 +8,8 @@ from fastevo import CMAES, cma_es, minimize, simple_gaussian_es
 from fastevo.es.core import search as engine
 from fastevo.es.engine import covariance as models
 from fastevo.es.engine.parameters import Rates, constants, default_popsize
-from fastevo.es.running.evaluators import Objective
 from fastevo.es.running.fused_loop import CompiledObjective
+from fastevo.es.running.objective import Objective
 from fastevo.reference import es as reference
 
 both = pytest.mark.parametrize("contender", ["fastevo", "reference"])
@@ -31,7 +31,7 @@ def test_evaluation(measure, contender, kind, shape):
         compiled = CompiledObjective(fun, ())
         call = lambda: compiled.evaluate(points, values)  # noqa: E731
     else:
-        evaluate = Objective(fun).evaluator(None)
+        evaluate = Objective(fun).vectorised(None)
         call = lambda: np.copyto(values, evaluate(points))  # noqa: E731
     measure(
         "Evaluating a population, per point",
@@ -115,7 +115,7 @@ def test_cma_es(measure, contender, kind, n):
 def test_simple_gaussian_es(measure, monkeypatch, contender, n):
     fun = problem("sphere", n).jitted
     if contender == "reference":
-        monkeypatch.setattr(Objective, "evaluator", lambda *_: lambda points: reference.evaluate(fun, points))
+        monkeypatch.setattr(Objective, "vectorised", lambda *_: lambda points: reference.evaluate(fun, points))
 
     def run():
         return simple_gaussian_es(n, fun, sample_size=50 * n, max_generation=15, rng=0)[0]

@@ -17,8 +17,8 @@ from fastevo.es.engine.parameters import Rates, log_weights
 from fastevo.es.engine.random import seed_from
 from fastevo.es.parts.convergence.check import ConvergenceCheck
 from fastevo.es.problem.reading import make_space
-from fastevo.es.running.evaluators import Objective
 from fastevo.es.running.loop import Controls, drive
+from fastevo.es.running.objective import Objective
 from fastevo.es.stopping import Tolerances
 
 _NEAR_ZERO = 1e-10
@@ -171,7 +171,7 @@ def simple_gussian_es(
     samples, elites = _sizes(len(means), sample_size_scale, sample_size, elite_size)
     floor, target = _stopping_range(stopfitness)
     with ExitStack() as resources:
-        evaluate = Objective(fitness).evaluator(resources)
+        evaluate = Objective(fitness).vectorised(resources)
         for generation in range(1, whole_number(max_generation, "max_generation", 0) + 1):
             points = means + scale * random.standard_normal((samples, len(means)))
             values = evaluate(points)

@@ -10,7 +10,7 @@ import numpy as np
 from fastevo.cma.options import as_list, number, whole
 from fastevo.cma.strategy import CMAEvolutionStrategy
 from fastevo.es.core.restarts import Restarts
-from fastevo.es.running.evaluators import Objective
+from fastevo.es.running.objective import Objective
 
 _FINAL = {"ftarget", "maxfevals", "timeout", "callback"}  # reasons to stop that no restart follows
 
@@ -127,5 +127,5 @@ def _evaluate_mean(es: CMAEvolutionStrategy, objective: Objective) -> None:
     if es.countevals + 1 <= es.opts["maxfevals"]:
         points = es.search.mean()[None]
         with ExitStack() as resources:
-            values = objective.evaluator(resources)(points)
+            values = objective.vectorised(resources)(points)
         es.optimiser.tell(es.optimiser.admit(points, learn=False).tickets, values)

@@ -23,8 +23,8 @@ from fastevo.es.core.progress import NO_LIMIT, target_met
 from fastevo.es.core.result import covariance, summary
 from fastevo.es.core.search import Search
 from fastevo.es.engine.termination import reasons
-from fastevo.es.running.evaluators import Objective
 from fastevo.es.running.loop import Controls, drive
+from fastevo.es.running.objective import Objective
 from fastevo.es.stored import format1
 
 _SCHEMA = Schema("x0 sigma0", free="_free", sigma_unit="_sigma_unit", optimiser="_cmaes")
@@ -132,7 +132,7 @@ class CMAEvolutionStrategy:
             popsize=opts["popsize"],
             rng=opts["seed"],
             model=read.read_model(opts["CMA_diagonal"]),
-        )
+        ).bare()
 
     def _attach(self, opts: CMAOptions, elapsed: float) -> None:
         self.opts, opts.in_use = opts, True
@@ -340,7 +340,7 @@ class CMAEvolutionStrategy:
         """The loop behind `optimize` and `fmin`, for between the least and the most `generations`."""
         least, most = (self.countiter + count for count in generations)
         with ExitStack() as resources:
-            evaluate = objective.evaluator(resources)
+            evaluate = objective.vectorised(resources)
             while self.countiter < most and (not (stopped := self.stop()) or self.countiter < least):
                 watched = callbacks or self._stoppers or self._stagnation
                 if watched or stopped or objective.workers != 1:

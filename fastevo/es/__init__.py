@@ -1,6 +1,1 @@
-"""CMA-ES: `minimize` for a whole search in one call, and `CMAES` to ask and tell."""
-
-from fastevo.es.ask_tell import CMAES
-from fastevo.es.optimize import minimize
-
-__all__ = ["CMAES", "minimize"]
+"""The optimiser. This module imports nothing, so that a worker process can load a job without Numba."""

@@ -13,22 +13,23 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
 from fastevo._validation import whole_number
-from fastevo.es.assembly import assemble
-from fastevo.es.core.restarts import Restarts
+from fastevo.es.assembly import assemble, new_search
 from fastevo.es.core.result import LEAST_SOUND_POPSIZE, summary
 from fastevo.es.core.search import RunSettings, Search
 from fastevo.es.engine.random import seed_from
-from fastevo.es.problem.constraints import Constraints
-from fastevo.es.problem.reading import make_space
-from fastevo.es.running.evaluators import Objective
+from fastevo.es.problem.reading import read_constraints, read_variables
+from fastevo.es.running.log import EvaluationLog
 from fastevo.es.running.loop import Controls, drive
+from fastevo.es.running.objective import Objective
+from fastevo.es.running.record import Record
+from fastevo.es.running.warm_start import WarmStart
 from fastevo.es.stopping import read_tolerances
 
 
 def minimize(
     fun: Callable[..., Any],
-    x0: ArrayLike | None = None,
-    sigma0: ArrayLike | None = None,
+    x0: ArrayLike | Mapping[str, Any] | None = None,
+    sigma0: ArrayLike | Mapping[str, float] | None = None,
     *,
     args: Any = (),
     bounds: Any = None,
@@ -42,6 +43,9 @@ def minimize(
     rng: Any = None,
     batched: bool = False,
     workers: Any = 1,
+    asynchronous: bool | int = False,
+    errors: str = "raise",
+    eval_timeout: float | None = None,
     callback: Callable[[OptimizeResult], Any] | None = None,
     progress: bool = False,
     model: str = "auto",
@@ -49,6 +53,8 @@ def minimize(
     expensive: bool = False,
     noisy: bool = False,
     checkpoint: str | PathLike[str] | None = None,
+    record: bool = False,
+    evaluations: Any = None,
 ) -> OptimizeResult:
     """Minimise a function with CMA-ES.
 
@@ -69,8 +75,10 @@ def minimize(
         `0.3 * max(abs(x0), 1)`.
     args : tuple
         Further arguments of `fun`.
-    bounds : sequence of (lower, upper), or scipy.optimize.Bounds, optional
-        `fun` never sees a point outside. None is no bound, and equal bounds fix a variable.
+    bounds : sequence of (lower, upper), scipy.optimize.Bounds or dict, optional
+        `fun` never sees a point outside. None is no bound, and equal bounds fix a variable. A dict declares
+        each variable by name, as a `Real`, an `Integer` or a `Categorical`. Points, `x0` and `result.x` are
+        then dicts, and `sigma0` is a share of each range: one number, or a dict.
     integrality : array of bool of shape (n,), optional
         Which variables are integers.
     constraints : LinearConstraint, NonlinearConstraint or dict, or a list of them
@@ -93,6 +101,14 @@ def minimize(
     workers : int, map-like callable or concurrent.futures.Executor
         A count of processes (of threads, for a jitted `fun`; -1 for every core), or the means to
         evaluate a population. It does not change the result.
+    asynchronous : bool or int
+        Give a worker its next point as soon as it is free. The result then depends on the timing. A count says
+        how many workers an `Executor` has, for one that does not show it.
+    errors : {"raise", "skip"}
+        "skip" ranks an evaluation last if it raises or its process dies, unless the first 20 all do.
+    eval_timeout : float, optional
+        Rank an evaluation last once it has taken this many seconds. With a count of `workers`, even 1, it runs
+        in a process, which is then ended.
     callback : callable, optional
         Called after each generation with an `OptimizeResult` of `x`, `fun`, `nfev`, `nit`, `restarts`,
         `mean`, `sigma` and `stds`. Returning True or raising `StopIteration` ends the search.
@@ -112,12 +128,18 @@ def minimize(
     checkpoint : path, optional
         Save the search in this file as it goes or, if the file exists, resume it. `max_evals` then counts
         the earlier evaluations too. A damaged file, or another problem's, is refused and left as it is.
+    record : bool
+        Keep every evaluation, as `result.evaluations`: a dict of columns for a data frame.
+    evaluations : data frame or dict of columns, optional
+        Earlier evaluations, as `record` gives them. The search starts from the best in place of `x0`, and
+        repeats none. They do not count against `max_evals`.
 
     Returns
     -------
     scipy.optimize.OptimizeResult
         `x` and `fun`, the best feasible point evaluated. `success`, whether the target was met or the
         best run converged, with `message` and the list `stop`. The counts `nfev`, `nit` and `restarts`.
+        `nfail` counts the evaluations that failed, and `first_error` is the first one's exception.
         The best run's final `mean`, `sigma`, `stds` and `cov` (None for a linear-memory model).
         `history`, a dictionary of arrays with up to 128 rows. With constraints, also `maxcv`.
         With `noisy`, `x` is the mean, `fun` the average of fresh evaluations there, and `fun_error` its
@@ -136,54 +158,64 @@ def minimize(
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
     if popsize is not None:
         whole_number(popsize, "popsize", LEAST_SOUND_POPSIZE)
-    space = make_space(x0, sigma0, bounds, integrality)
-    conditions = Constraints(constraints, space.width) if constraints else None
+    earlier = None
+    if evaluations is not None:
+        earlier = WarmStart(evaluations, x0, sigma0, bounds, integrality, constraints)
+        x0 = earlier.best_or(x0)
+    space, variables = read_variables(x0, sigma0, bounds, integrality)
+    conditions = read_constraints(constraints, space.width, variables)
+    functions = conditions if conditions and conditions.has_functions else None
+    args = args if isinstance(args, tuple) else (args,)
+    objective = Objective(fun, args, batched, workers, functions, variables, asynchronous, eval_timeout)
+    objective.check()
+    log = EvaluationLog(errors, Record(space.width, variables) if record else None, variables)
     settings = RunSettings(seed_from(rng), popsize, model, read_tolerances(tolerances))
-    has_budget = max_evals not in (None, math.inf) or timeout not in (None, math.inf)
-    search = Search(space, settings, _restart_policy(restarts, has_budget))
-    search.set_goals(max_evals, target)
-    search.has_budget = has_budget
-    objective = Objective(fun, args if isinstance(args, tuple) else (args,), batched, workers)
-    optimiser = assemble(search, has_x0=x0 is not None, constraints=conditions, expensive=expensive, noisy=noisy)
-    file = None
-    if checkpoint is not None:
-        from fastevo.es.running.checkpoint import Checkpoint
-
-        seed = settings.seed if isinstance(rng, int | np.integer) else None
-        options = {"expensive": bool(expensive), "noisy": bool(noisy), "rng": seed}
-        file = Checkpoint(checkpoint, optimiser, conditions, options)
-        optimiser = file.optimiser
+    search = new_search(space, settings, restarts, max_evals, target, timeout)
+    optimiser = assemble(
+        search, has_x0=x0 is not None, expensive=expensive, noisy=noisy, constraints=conditions, variables=variables
+    )
     with ExitStack() as resources:
+        file = None
+        if checkpoint is not None:
+            from fastevo.es.running.checkpoint import Checkpoint
+
+            options = {
+                "variables": variables and variables.description(),
+                "expensive": bool(expensive),
+                "noisy": bool(noisy),
+                "rng": settings.seed if isinstance(rng, int | np.integer) else None,
+            }
+            file = Checkpoint(checkpoint, optimiser, conditions, log, options, resources)
+            optimiser = file.optimiser
+        if earlier:
+            earlier.tell(optimiser, functions, log, noisy)
         controls = Controls(
             timeout or math.inf,
-            partial(_call_back, callback) if callback else None,
-            _progress_bar(resources, max_evals) if progress else None,
+            partial(_call_back, callback, log) if callback else None,
+            _progress_bar(resources, max_evals, log) if progress else None,
             file,
         )
-        return optimiser.result(drive(optimiser, objective, controls, conditions))
+        result = log.present(optimiser.result(drive(optimiser, objective, controls, log)))
+    if log.record:
+        result["evaluations"] = log.record.columns()
+    return result
 
 
-def _restart_policy(restarts: int | None, has_budget: bool) -> Restarts:
-    if restarts is not None:
-        return Restarts(whole_number(restarts, "restarts", 0))
-    return Restarts(None if has_budget else 0)
-
-
-def _call_back(callback: Callable[[OptimizeResult], Any], search: Search) -> bool:
+def _call_back(callback: Callable[[OptimizeResult], Any], log: EvaluationLog, search: Search) -> bool:
     try:
-        answer = callback(summary(search, search.run))
+        answer = callback(log.present(summary(search, search.run)))
     except StopIteration:
         return True
     return answer is True or answer is np.True_  # not the count that `file.write` returns, say
 
 
-def _progress_bar(resources: ExitStack, total: float | None) -> Callable[[Search], None]:
+def _progress_bar(resources: ExitStack, total: float | None, log: EvaluationLog) -> Callable[[Search], None]:
     from tqdm.auto import tqdm  # slow to import
 
     bar = resources.enter_context(tqdm(total=total, unit=" evaluations"))
 
     def show(search: Search) -> None:
         bar.set_postfix_str(f"best {search.progress.best_value:.6g}", refresh=False)
-        bar.update(search.progress.evaluations - bar.n)
+        bar.update(search.progress.evaluations - log.recalled - bar.n)
 
     return show

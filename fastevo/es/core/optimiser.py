@@ -103,9 +103,22 @@ class Optimiser:
 
     def withdraw(self, tickets: Iterable[int]) -> None:
         """These will get no result. Those that the search is waiting for are handed out again."""
-        again = [ticket for ticket in tickets if self.outside.pop(ticket, None) is None]
+        again = []
+        for ticket in tickets:
+            if candidate := self.outside.pop(ticket, None):
+                for part in self.parts:
+                    part.withdrawn(candidate.point)
+            else:
+                again.append(ticket)
         if again and self.round:
             self.round.unserved = sorted({*again, *self.round.unserved})
+
+    def correct(self, ticket: int, point: np.ndarray) -> None:
+        """The point that was evaluated for a sample is this one, which differs by rounding."""
+        if ticket in self.outside:
+            self.outside[ticket].point = point.copy()
+        elif self.round and self.round.is_population():
+            self.round.points[ticket - self.round.tickets.start] = point
 
     def check_probe(self) -> None:
         """Drop a restored probe that its part no longer wants, as when a descent could not be replayed."""
@@ -396,7 +409,7 @@ class Optimiser:
             return False
         if self.results_in_round():
             return True  # so that the answer does not depend on how many results are told at a time
-        if self._goal_reasons():
+        if self.goal_reasons():
             return False
         run = search.run
         if 0 < run.next_review <= run.generation and not run.stop:
@@ -416,7 +429,8 @@ class Optimiser:
 
     # The answer.
 
-    def _goal_reasons(self) -> list[str]:
+    def goal_reasons(self) -> list[str]:
+        """The reasons to stop that no probe or restart overrules."""
         names = ["ftarget"] if self.incumbent.meets_target(self.search) else []
         for part in self.parts:
             names += part.stop_reasons(self.search)
@@ -424,7 +438,7 @@ class Optimiser:
 
     def stop_reasons(self) -> list[str]:
         """Every reason to stop that holds now, by pycma's names."""
-        names = self._goal_reasons()
+        names = self.goal_reasons()
         if self.search.evaluations_left() <= 0 and "maxfevals" not in names:
             names.append("maxfevals")
         return names + reasons(self.search.run)

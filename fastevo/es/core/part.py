@@ -54,11 +54,14 @@ class Part:
     def observe(
         self, search: Search, points: np.ndarray, values: np.ndarray, constraints: ConstraintValues | None
     ) -> None:
-        """See evaluations that have just been counted. Populations are among them only if a part follows generations."""
+        """See evaluations that have just been counted: populations too, if any part follows generations."""
 
     def spare_point(self, search: Search) -> np.ndarray | None:
         """A better use of an idle worker than another sample. Its result is only counted and observed."""
         return None
+
+    def withdrawn(self, point: np.ndarray) -> None:
+        """A point outside the round will get no result."""
 
     def take_spares(self, search: Search, points: np.ndarray, values: np.ndarray) -> None:
         """For a screen: results of samples that it did not choose."""

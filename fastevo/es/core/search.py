@@ -126,6 +126,12 @@ class Search:
         self.settings = self.settings._replace(rates=rates)
         self._start_run(self.space.start, self.first_popsize, 1.0, self.settings.seed)
 
+    def narrow(self, factor: float) -> None:
+        """Shrink the steps of a run that has not begun. Integers keep mutating."""
+        run = self.run
+        run.sigma *= factor
+        np.maximum(run.scales, run.min_stds / run.sigma, out=run.scales)
+
     def evaluations_left(self) -> int:
         return self.progress.max_evals - self.progress.evaluations
 

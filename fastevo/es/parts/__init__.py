@@ -19,6 +19,9 @@ _PARTS = {
     "portfolio": "portfolio.Portfolio",
     "surrogate": "surrogate_screen.SurrogateScreen",
     "estimated mean": "estimated_mean.EstimatedMean",
+    "categories": "mixed.discrete.Categories",
+    "log integers": "mixed.discrete.LogIntegers",
+    "bayesian optimisation": "mixed.bayesian.BayesianOptimisation",
 }
 
 

@@ -37,6 +37,14 @@ class SurrogateScreen(Part):
         count = count or self._next_rows(self.model, search.run)
         return self.model.rows[:count]
 
+    def take_spares(self, search: Search, points: np.ndarray, values: np.ndarray) -> None:
+        model, is_finite = self.model, np.isfinite(values)
+        for point, value in zip(points[is_finite], values[is_finite], strict=True):
+            slot = model.seen % model.capacity
+            model.archive[slot] = point[model.searched]
+            model.archive_values[slot] = value
+            model.seen += 1
+
     def state(self) -> State:
         return self.model.state()
 

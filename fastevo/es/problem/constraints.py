@@ -126,6 +126,7 @@ class Constraints:
         linear = [each for each in self._all if each.matrix is not None and width <= LARGEST_POLYTOPE]
         self._functions = [each for each in self._all if each.matrix is None or not linear]
         self._layout: _Layout | None = None  # known once the functions have been called
+        self.function_count = len(self._functions)
         self.has_functions = bool(self._functions)
         self.linear = _linear_system(linear) if linear else None  # these are never evaluated
 
@@ -159,6 +160,18 @@ class Constraints:
 
     def __call__(self, points: np.ndarray) -> ConstraintValues | None:
         return self.columns([self.outputs(x) for x in points])
+
+    def has_linear(self) -> bool:
+        return any(constraint.matrix is not None for constraint in self._all)
+
+    def description(self) -> np.ndarray:
+        """Numbers that tell these limits and matrices from others."""
+        numbers = []
+        for constraint in self._all:
+            numbers += [constraint.lower, constraint.upper]
+            if constraint.matrix is not None:
+                numbers.append(constraint.function(np.random.default_rng(0).random(constraint.matrix.shape[1])))
+        return np.concatenate(numbers)
 
     def all_columns(self, points: np.ndarray) -> ConstraintValues:
         """The values of every constraint, the linear ones included, in the user's order."""

@@ -1,13 +1,15 @@
 """A `Space` from the user's arguments, checked and with its defaults filled in."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from fastevo._validation import real_array
+from fastevo.es.problem.constraints import Constraints
 from fastevo.es.problem.space import Space
+from fastevo.es.problem.variables import Variables
 
 # Default standard deviations, tuned on BBOB.
 _STD_OVER_RANGE = 0.15
@@ -81,6 +83,24 @@ def _spreads(sigma0: Any, start: np.ndarray, spans: np.ndarray, is_guess: bool) 
     ):  # as in a start drawn from the box, where some variables are small by chance
         tells_scale = np.isin(spans, spans[tells_scale])
     return np.where(tells_scale | (not is_guess), wide, stds), wide
+
+
+def read_variables(x0: Any, sigma0: Any, bounds: Any, integrality: Any) -> tuple[Space, Variables | None]:
+    """The space and, if `bounds` declares them by name, the variables that its vectors stand for."""
+    if bounds is None or not isinstance(bounds, Mapping):
+        return make_space(x0, sigma0, bounds, integrality), None
+    if integrality is not None:
+        raise ValueError("integrality cannot be combined with declared variables: declare a fastevo.Integer")
+    variables = Variables(bounds)
+    stds = variables.stds(sigma0, _STD_OVER_RANGE)
+    return make_space(variables.start(x0), stds, variables.bounds, variables.integrality), variables
+
+
+def read_constraints(constraints: Any, width: int, variables: Variables | None) -> Constraints | None:
+    conditions = Constraints(constraints, width) if constraints else None
+    if conditions and variables and conditions.has_linear():
+        raise ValueError("with declared variables, a constraint is a function of their dict: use NonlinearConstraint")
+    return conditions
 
 
 def make_space(x0: Any, sigma0: Any, bounds: Any = None, integrality: Any = None) -> Space:

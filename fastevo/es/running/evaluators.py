@@ -1,183 +1,280 @@
-"""Evaluating a population: in turn, as one batch, on threads, or through the user's workers.
+"""Evaluators: they take points with their tickets, and give back reports as the evaluations finish."""
 
-An evaluator takes a matrix of points and returns their values in order. It never changes the matrix, and
-the objective only ever sees copies. Only a deadline makes it return fewer values than there are points.
-"""
-
+import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, FIRST_EXCEPTION, Executor, Future, wait
-from contextlib import ExitStack
-from functools import partial
-from typing import Any, NamedTuple
+import uuid
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
-from fastevo._native.threads import thread_team
-from fastevo.es.running.fused_loop import CompiledObjective, InterpretedObjective, is_compiled
+from fastevo.es.running.job import Failure, Job, Report, Task
 
-_FLOAT = np.dtype(np.float64)
-Evaluator = Callable[[np.ndarray], np.ndarray]
-
-
-class Objective(NamedTuple):
-    """The user's function and how to call it."""
-
-    fun: Callable[..., Any]
-    args: tuple[Any, ...] = ()
-    batched: bool = False
-    workers: Any = 1
-
-    def compiled(self) -> CompiledObjective | None:
-        """The objective for compiled code to call, if it is jitted, takes one point and runs here."""
-        if self.batched or not is_compiled(self.fun) or not isinstance(self.workers, int | np.integer):
-            return None
-        return CompiledObjective(self.fun, self.args)
-
-    def interpreted(self) -> InterpretedObjective:
-        """The objective for the compiled loop to call through Python, one point at a time."""
-        return InterpretedObjective(self._with_args(), _as_value)
-
-    def _with_args(self) -> Callable[[np.ndarray], Any]:
-        return partial(_call_with, self.fun, self.args) if self.args else self.fun
-
-    def in_turn(self, points: np.ndarray) -> np.ndarray:
-        """The evaluator that calls the objective from Python, one point after another."""
-        fun, args = self.fun, self.args
-        return as_values([fun(x, *args) for x in points.copy()], len(points))
-
-    def evaluator(self, resources: ExitStack, deadline: float = math.inf) -> Evaluator:
-        """An evaluator, whose threads or processes last as long as `resources`."""
-        fun, workers = self._with_args(), self.workers
-        if isinstance(workers, Executor) or callable(workers):
-            return partial(_mapped, _mapper(workers, deadline), fun, math.inf if self.batched else 0)
-        count = _worker_count(workers)
-        if compiled := self.compiled():
-            team = resources.enter_context(thread_team(count)) if count > 1 else lambda task: task(0)
-            return partial(_on_threads, compiled, team, count, deadline)
-        if count > 1:
-            from joblib.externals.loky import ProcessPoolExecutor  # slow to import; it can send lambdas
-
-            pool = ProcessPoolExecutor(count)
-            resources.callback(pool.shutdown, kill_workers=True)
-            return partial(_mapped, _mapper(pool, deadline, count), fun, count if self.batched else 0)
-        if self.batched:
-            return lambda points: as_values(fun(points.copy()), len(points))
-        if deadline < math.inf:
-            return partial(_until, deadline, fun)
-        return self.in_turn
+_POLL = 0.05  # seconds between looks at the clock, and at whether a worker has started
+_CAPACITY_LIFETIME = 5.0  # seconds for which a cluster's count of workers is trusted
+_STUCK_TIMEOUTS = 10  # of `eval_timeout`, for which all of an executor's workers may be lost to overdue evaluations
 
 
-def as_values(results: Any, count: int) -> np.ndarray:
-    """`count` floats from what an objective returned, or an error that says what is wrong with it."""
-    if isinstance(results, np.ma.MaskedArray):
-        results = np.where(results.mask, np.nan, results.data)
-    try:
-        values = np.array(results)
-    except ValueError:  # some results are arrays and others are not
-        values = np.array([np.squeeze(result) for result in results], dtype=object)
-    if values.dtype is _FLOAT and values.shape == (count,):
-        return values
-    if values.size != count:
-        raise ValueError(f"expected one value for each of {count} points, but got shape {values.shape}")
-    if isinstance(results, list) and any(map(np.ma.is_masked, results)):
-        return np.concatenate([as_values(result, count // len(results)) for result in results])
-    try:
-        return np.array([float(value) for value in values.ravel().tolist()])
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"the objective must return one real number for each point: {error}") from error
+class Evaluator(ABC):
+    """Evaluations are started in the order in which they are submitted, and may finish in any."""
+
+    def __init__(self, most_tasks: float) -> None:
+        """Points that are submitted together are split into up to `most_tasks` tasks."""
+        self.points: dict[int, np.ndarray] = {}  # by ticket: submitted, and neither collected nor cancelled
+        self._most_tasks = most_tasks
+        self._queue: deque[Task] = deque()
+        self._finished: list[Report] = []
+        self._id = uuid.uuid4().hex
+        self._own_tickets = itertools.count(-1, -1)
+
+    def capacity(self) -> int | None:
+        """How many tasks it can run at once, if that is known."""
+        return None
+
+    def submit(self, tickets: Sequence[int], points: np.ndarray) -> None:
+        tickets, points = list(tickets), points.copy()
+        self.points.update(zip(tickets, points, strict=True))
+        count = int(min(self._most_tasks, len(tickets)))
+        for task in range(count):
+            rows = slice(len(tickets) * task // count, len(tickets) * (task + 1) // count)
+            self._queue.append(Task(tickets[rows], points[rows], self._id))
+
+    def collect(self, until: float = math.inf) -> list[tuple[np.ndarray, Report]]:
+        """The points that have finished, with their reports. It waits for one, but not beyond the time `until`."""
+        if self.points and not self._finished:
+            self._wait(until)
+        return self.take_finished()
+
+    def take_finished(self) -> list[tuple[np.ndarray, Report]]:
+        """Like `collect`, but without waiting or evaluating."""
+        reports, self._finished = self._finished, []
+        return [(self.points.pop(report.ticket), report) for report in reports]
+
+    @abstractmethod
+    def _wait(self, until: float) -> None:
+        """Add to `_finished`."""
+
+    def cancel(self) -> None:
+        """Drop the points whose evaluation has not begun."""
+        while self._queue:
+            self._drop(self._queue.pop())
+
+    def _drop(self, task: Task) -> None:
+        for ticket in task.tickets:
+            self.points.pop(ticket, None)
+
+    def evaluate(self, point: np.ndarray) -> Report:
+        """One evaluation, while no other is under way."""
+        self.submit([next(self._own_tickets)], point[None])
+        while not (finished := self.collect()):
+            pass
+        return finished[0][1]
 
 
-def _as_value(result: Any) -> float:
-    return float(result if type(result) is int else as_values(result, 1)[0])
+class MapEvaluator(Evaluator):
+    """Evaluates through a function like `map`, which with `map` itself means here and in turn."""
 
+    def __init__(self, mapper: Callable[..., Any], job: Job, most_tasks: float, deadline: float) -> None:
+        super().__init__(most_tasks)
+        self._mapper = mapper
+        self._job = job
+        self._deadline = deadline
+        self._tasks: dict[int, Task] = {}  # by first ticket: handed to the mapper, and not yet answered
+        self._answers: Iterator[Any] = iter(())
+        self._is_lazy = True
 
-def _call_with(fun: Callable[..., Any], args: tuple[Any, ...], x: np.ndarray) -> Any:
-    return fun(x, *args)
+    def capacity(self) -> int | None:
+        return 1 if self._mapper is map else None
 
-
-def _worker_count(workers: Any) -> int:
-    if not isinstance(workers, int | np.integer) or not (workers >= 1 or workers == -1):
-        raise ValueError(f"workers must be a positive count, -1, a map or an Executor, not {workers!r}")
-    if workers == -1:
-        from joblib import cpu_count  # it knows of affinity and container limits
-
-        return cpu_count()
-    return int(workers)
-
-
-def _until(deadline: float, fun: Callable[..., Any], points: np.ndarray) -> np.ndarray:
-    results = []
-    for x in points.copy():
-        results.append(fun(x))
-        if time.monotonic() >= deadline:
-            break
-    return as_values(results, len(results))
-
-
-def _mapper(workers: Any, deadline: float, most_at_once: float = math.inf) -> Callable[..., list[Any]]:
-    """A `map` that returns a list, which ends early once the deadline has passed."""
-    if isinstance(workers, Executor) and deadline < math.inf:
-        return partial(_submit_until, deadline, workers, most_at_once)
-    return partial(_map_until, deadline, getattr(workers, "map", workers))
-
-
-def _map_until(deadline: float, mapper: Callable[..., Any], fun: Callable[..., Any], tasks: list[Any]) -> list[Any]:
-    answers, results = mapper(fun, tasks), []
-    for result in answers:
-        results.append(result)
-        if isinstance(answers, Iterator) and time.monotonic() >= deadline:  # an eager map has done them all
-            return results
-    if len(results) != len(tasks):
-        raise ValueError(f"workers returned {len(results)} results for {len(tasks)} tasks")
-    return results
-
-
-def _submit_until(
-    deadline: float, executor: Executor, most_at_once: float, fun: Callable[..., Any], tasks: list[Any]
-) -> list[Any]:
-    """A process pool cannot cancel what it has queued for its workers, so `most_at_once` holds tasks back."""
-    futures: list[Future[Any]] = []
-    running: set[Future[Any]] = set()
-    try:
-        for task in tasks:
-            if len(running) >= most_at_once:
-                running = wait(running, return_when=FIRST_COMPLETED).not_done
-            if futures and time.monotonic() >= deadline:
+    def _wait(self, until: float) -> None:
+        pause = min(until, time.monotonic() + _POLL)
+        if not self._tasks:
+            self._tasks = {task.tickets[0]: task for task in self._queue}
+            self._queue.clear()
+            answers = self._mapper(self._job, list(self._tasks.values()))
+            self._answers, self._is_lazy = iter(answers), isinstance(answers, Iterator)
+        while self._tasks:
+            reports = self._next_answer()
+            self._finished += reports
+            if self._is_lazy and (reports[0].failure or time.monotonic() >= pause):
                 break
-            futures.append(executor.submit(fun, task))
-            running.add(futures[-1])
-        wait(futures, min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX), FIRST_EXCEPTION)
-    finally:
-        while len(futures) > 1 and futures[-1].cancel():
-            futures.pop()
-    return [future.result() for future in futures]
+
+    def _next_answer(self) -> list[Report]:
+        answer: Any = next(self._answers, None)
+        if hasattr(answer, "result"):  # Dask's `client.map` gives futures
+            answer = answer.result()
+        match answer:
+            case [Report(ticket=ticket), *_] if self._tasks.pop(ticket, None):
+                return list(answer)
+        raise ValueError(f"workers(function, tasks) must give function(task) for each task, but it gave {answer!r}")
+
+    def cancel(self) -> None:
+        """Another's map cannot be stopped, so its results are taken for as long as there is time."""
+        super().cancel()
+        if self._mapper is map or (self._is_lazy and time.monotonic() >= self._deadline):
+            while self._tasks:
+                self._drop(self._tasks.popitem()[1])
 
 
-def _mapped(mapper: Callable[..., Any], fun: Callable[..., Any], batches: float, points: np.ndarray) -> np.ndarray:
-    """Map over the points or, if `batches` is not zero, over up to that many slices of them."""
-    if not batches:
-        results = mapper(fun, list(points.copy()))
-        return as_values(results, len(results))
-    parts = np.array_split(points.copy(), int(min(batches, len(points))))
-    results = mapper(fun, parts)
-    return np.concatenate([as_values(result, len(part)) for result, part in zip(results, parts, strict=False)])
+class Pool(Protocol):
+    """Workers that run a job's tasks."""
+
+    queues_tasks: bool  # whether it takes more tasks than its capacity
+
+    def capacity(self) -> int | None: ...
+
+    def submit(self, task: Task) -> Future[Any]: ...
+
+    def has_begun(self, future: Future[Any]) -> bool:
+        """Whether the task's worker has started up, so that its time counts."""
+
+    def release(self, future: Future[Any]) -> None:
+        """The task has finished, or is given up."""
 
 
-def _on_threads(
-    objective: CompiledObjective, team: Any, threads: int, deadline: float, points: np.ndarray
-) -> np.ndarray:
-    values, done = np.empty(len(points)), 0
+class ExecutorPool:
+    """An `Executor`. Its workers cannot be ended, so one is lost for as long as a task that was given up runs."""
 
-    def evaluate_share(member: int) -> None:
-        rows = slice(done + count * member // threads, done + count * (member + 1) // threads)
-        objective.evaluate(points[rows], values[rows])
+    queues_tasks = True
 
-    while done < len(points) and (not done or time.monotonic() < deadline):
-        objective.quota.evaluations = min(objective.quota.evaluations, -(-(len(points) - done) // threads))
-        count = min(objective.quota.evaluations * threads, len(points) - done)
-        objective.quota.run(team, evaluate_share)
-        done += count
-    return values[:done]
+    def __init__(self, executor: Executor, job: Job, size: int | None) -> None:
+        self._executor = executor
+        self._job = job
+        self._given_size = self._size = size
+        self._counted_at = -math.inf
+        self.abandoned: set[Future[Any]] = set()
+
+    def capacity(self) -> int | None:
+        if self._given_size is None and time.monotonic() > self._counted_at + _CAPACITY_LIFETIME:
+            self._size = _worker_count(self._executor)
+            self._counted_at = time.monotonic()
+        self.abandoned = {future for future in self.abandoned if not future.done()}
+        return None if self._size is None else max(self._size - len(self.abandoned), 0)
+
+    def warm_up(self) -> None:
+        """Have the workers start and load the job, which must not count against an evaluation's time."""
+        wait([self._executor.submit(isinstance, (self._job, uuid.uuid4()), Job) for _ in range(self.capacity() or 1)])
+
+    def submit(self, task: Task) -> Future[Any]:
+        return self._executor.submit(self._job, task)
+
+    def has_begun(self, future: Future[Any]) -> bool:
+        return True
+
+    def release(self, future: Future[Any]) -> None:
+        if not future.done():
+            self.abandoned.add(future)
+        elif not future.cancelled() and isinstance(error := future.exception(), BrokenExecutor):
+            error.add_note("This executor takes no more tasks. With workers=count, a process that dies is replaced.")
+            raise error
+
+
+def _worker_count(executor: Any) -> int | None:
+    """`Executor` has no public way to tell, so this knows those of the standard library, loky, mpi4py and Dask."""
+    if hasattr(executor, "_client"):
+        return max(sum(executor._client.nthreads().values()), 1)  # a cluster may be waiting for its first worker
+    return getattr(executor, "num_workers", None) or getattr(executor, "_max_workers", None)
+
+
+@dataclass
+class _Running:
+    task: Task
+    began: float | None = None
+
+
+class PoolEvaluator(Evaluator):
+    """Evaluates on a pool, and gives up on a task after `eval_timeout` seconds."""
+
+    def __init__(self, pool: Pool, most_tasks: float, eval_timeout: float) -> None:
+        super().__init__(most_tasks)
+        self._pool = pool
+        self._eval_timeout = eval_timeout
+        self._running: dict[Future[Any], _Running] = {}
+        self._stuck_since = math.inf
+
+    def capacity(self) -> int | None:
+        return self._pool.capacity()
+
+    def submit(self, tickets: Sequence[int], points: np.ndarray) -> None:
+        super().submit(tickets, points)
+        self._start_tasks()
+
+    def _start_tasks(self) -> None:
+        """A task's time counts from here, so with a limit on it none may wait in the pool's own queue."""
+        may_queue = self._pool.queues_tasks and self._eval_timeout == math.inf
+        capacity = None if may_queue else self._pool.capacity()
+        while self._queue and (capacity is None or len(self._running) < capacity):
+            future = self._pool.submit(self._queue[0])
+            self._running[future] = _Running(self._queue.popleft())
+
+    def _wait(self, until: float) -> None:
+        while True:
+            self._start_tasks()
+            now = time.monotonic()
+            self._check_for_workers(now)
+            seconds = min(max(min(until, self._next_look(now)) - now, 0), threading.TIMEOUT_MAX)
+            if self._running:
+                wait(self._running, seconds, FIRST_COMPLETED)
+            else:
+                time.sleep(min(seconds, _POLL))
+            self._check_running()
+            if self._finished or time.monotonic() >= until:
+                return
+
+    def _check_for_workers(self, now: float) -> None:
+        self._stuck_since = math.inf if self._running else min(self._stuck_since, now)
+        if now > self._stuck_since + _STUCK_TIMEOUTS * self._eval_timeout:
+            raise TimeoutError(
+                "every worker of the executor is stuck in an evaluation that has passed eval_timeout. "
+                "With workers=count, such a process is ended and replaced."
+            )
+
+    def _next_look(self, now: float) -> float:
+        """The time by which a task may be overdue, or may have begun."""
+        soonest = math.inf
+        for future, running in self._running.items():
+            if running.began is None and self._pool.has_begun(future):
+                running.began = now
+            soonest = min(soonest, now + _POLL if running.began is None else running.began + self._eval_timeout)
+        return soonest
+
+    def _check_running(self) -> None:
+        now = time.monotonic()
+        for future, running in list(self._running.items()):
+            seconds = 0.0 if running.began is None else now - running.began
+            if future.done():
+                reports = _reports(future, running.task, seconds)
+            elif seconds >= self._eval_timeout:
+                error = TimeoutError(f"an evaluation took more than eval_timeout={self._eval_timeout:g} seconds")
+                reports = running.task.failed(Failure(error, is_timeout=True), seconds)
+            else:
+                continue
+            del self._running[future]
+            try:
+                self._pool.release(future)
+            except BaseException:
+                self._drop(running.task)
+                raise
+            self._finished += reports
+
+    def cancel(self) -> None:
+        super().cancel()
+        # Dask would also cancel tasks that are running. Those are the earliest.
+        unfinished = [future for future in self._running if not future.done()]
+        for future in reversed(unfinished[self._pool.capacity() or 1 :]):
+            if future.cancel():
+                self._drop(self._running.pop(future).task)
+
+
+def _reports(future: Future[Any], task: Task, seconds: float) -> list[Report]:
+    """The job reports the objective's own exceptions. Any other means that the task or its worker was lost."""
+    error = CancelledError("the evaluation was cancelled") if future.cancelled() else future.exception()
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    return task.failed(Failure(error), seconds) if error else future.result()

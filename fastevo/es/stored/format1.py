@@ -57,6 +57,12 @@ def pickled_optimiser(old: State) -> State:
     return new
 
 
+def ask_and_tell(old: State) -> State:
+    """A `CMAES`. It made one run, and did not check its convergence."""
+    own = {"carries_on": False, "fills_population": True, "told_in_vain": 0, "reminders": 0}
+    return own | {"optimiser": pickled_optimiser(old), "variables": None}
+
+
 def pycma_strategy(old: State) -> State:
     return _without(old, {"version"})
 
@@ -65,6 +71,7 @@ def checkpoint(old: State) -> State:
     search, own, problem = old["search"], old["tactic"], dict(old["problem"])
     mode = problem.pop("expensive or noisy")
     problem |= {"expensive": mode == "expensive", "noisy": mode == "noisy"}
+    problem |= {"variables": None, "constraints' limits": None}
     new, uncounted = _optimiser(search), list(old["early"])
     if search["guards_start"]:
         new["parts"].append(["start guard", {"has_returned": not search["may_return"]}])
@@ -76,7 +83,14 @@ def checkpoint(old: State) -> State:
         trial = {"on_trial": own["trial"]["is_on"], "next_trial": own["trial"]["next"]}
         samples = {"samples": own["samples"].tolist(), "is_sampling": False, "confirmed": own["trial"]["confirmed"]}
         new["parts"].append(["estimated mean", trial | samples | {"rates": own["learning"]}])
-    return {"problem": problem, "optimiser": new, "fingerprint": old["witnesses"], "uncounted": uncounted}
+    log: State = {"failures": 0, "first_failure": None, "recalled": 0, "held": [], "record": None}
+    fingerprint = _fingerprint(old["witnesses"])
+    return {"problem": problem, "optimiser": new, "fingerprint": fingerprint, "log": log, "uncounted": uncounted}
+
+
+def _fingerprint(old: State) -> State:
+    samples = {name: old[name] and old[name] | {"outputs": np.zeros(0)} for name in ("early", "lowest")}
+    return samples | {"best": None, "recent": [], "limits": old["limits"]}
 
 
 def _without(state: State, keys: Collection[str]) -> State:

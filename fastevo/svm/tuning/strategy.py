@@ -81,7 +81,7 @@ def _thinned(study: Study, fold: Fold, halvings: int, seed: int) -> Fold:
 
 def _optimiser(space: dict[str, Range], size: int, seed: int) -> tuple[Any, np.ndarray]:
     """CMA-ES, and `size` first points: the start and a ring around it, since so few random ones leave gaps."""
-    from fastevo.es import CMAES
+    from fastevo.es.ask_tell import CMAES
 
     start, spread, low, high = np.transpose(list(space.values()))
     shape = np.eye(len(space))

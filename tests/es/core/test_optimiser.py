@@ -9,8 +9,8 @@ from fastevo.es.core.restarts import Restarts
 from fastevo.es.core.search import RunSettings, Search
 from fastevo.es.problem.constraints import Constraints
 from fastevo.es.problem.reading import make_space
-from fastevo.es.running.evaluators import Objective
 from fastevo.es.running.loop import Controls, drive
+from fastevo.es.running.objective import Objective
 from fastevo.es.stored.state import dump, dump_pickled, load, load_pickled
 
 PLANE = Constraints(NonlinearConstraint(np.sum, 1, np.inf), 3)
@@ -32,7 +32,7 @@ def test_a_search_resumes_from_plain_state_under_a_larger_budget(constraints):
         for budget in budgets:
             optimiser = load(dump(optimiser))
             optimiser.search.set_goals(budget, None)
-            drive(optimiser, Objective(bumpy), Controls(), constraints)
+            drive(optimiser, Objective(bumpy, constraints=constraints), Controls())
         return dict(optimiser.result())
 
     whole = search_in_stretches(5000)

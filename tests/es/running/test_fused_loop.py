@@ -58,7 +58,7 @@ def test_a_compiled_run_makes_no_python_call_for_each_generation():
         return events.count("call")
 
     python_calls(1)
-    assert python_calls(420) - python_calls(20) < 400
+    assert python_calls(270) - python_calls(20) < 250
 
 
 def test_defaults_declared_signatures_and_integer_results():
