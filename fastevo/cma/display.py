@@ -13,10 +13,12 @@ from fastevo.plot.runs import plot_run
 
 HEADING = "Iterat #Fevals   function value  axis ratio  sigma  min&max std  t[m:s]"
 _FIRST = 3  # generations that always get a line
+_SHOWN_ENTRIES = 8  # of a vector, as in pycma
 _CHEAP_AXES = 50  # variables
 
 
-def _generation_best(search: Search) -> float:
+def generation_best(search: Search) -> float:
+    """The best value of the latest generation."""
     run = search.run
     return run.recent_best[(run.generation - 1) % run.window] if run.generation else math.inf
 
@@ -38,7 +40,7 @@ class Table:
         """Whether a slow run should give a sign of life. Each line waits a second longer than the last."""
         return time.monotonic() - self._shown_at > self._lines > 0
 
-    def show(self, search: Search, sigma: float, seconds: float) -> None:
+    def show(self, search: Search, evaluations: int, sigma: float, seconds: float) -> None:
         run, progress = search.run, search.progress
         if not run.generation:
             return
@@ -46,7 +48,7 @@ class Table:
             print(HEADING)
         stds, axes = sorted(run.stds().tolist()), sorted(progress.axes.tolist())
         print(
-            f"{run.generation:5} {progress.evaluations:6} {_generation_best(search):.15e}",
+            f"{run.generation:5} {evaluations:6} {generation_best(search):.15e}",
             f"{axes[-1] / axes[0] if axes[0] else math.inf:.1e} {sigma:.2e} {stds[0]:6.0e} {stds[-1]:6.0e}",
             f"{seconds // 60:.0f}:{seconds % 60:04.1f}",
             flush=True,
@@ -55,13 +57,16 @@ class Table:
 
 
 def _first_entries(vector: np.ndarray) -> str:
-    return "[" + ", ".join([f"{entry:.8g}" for entry in vector[:8]] + ["..."] * (vector.size > 8)) + "]"
+    entries = [f"{entry:.8g}" for entry in vector[:_SHOWN_ENTRIES]]
+    if vector.size > _SHOWN_ENTRIES:
+        entries.append("...")
+    return f"[{', '.join(entries)}]"
 
 
-def print_summary(search: Search, result: Any) -> None:
-    restarts = search.restarts.done
-    print(f"termination on {result.stop}" + f" after {restarts} restart{'s' * (restarts > 1)}" * (restarts > 0))
-    values = f"{_generation_best(search):e} {result.fbest:e}"
+def print_summary(search: Search, result: Any, restarts: int) -> None:
+    after = f" after {restarts} {'restarts' if restarts > 1 else 'restart'}" if restarts else ""
+    print(f"termination on {result.stop}{after}")
+    values = f"{generation_best(search):e} {result.fbest:e}"
     print(f"final/bestever f-value = {values} after {result.evaluations}/{result.evals_best} evaluations")
     print(f"incumbent solution: {_first_entries(result.xfavorite)}")
     print(f"std deviations: {_first_entries(result.stds)}")
@@ -72,9 +77,10 @@ class Logger:
 
     latest: ClassVar[Logger | None] = None
 
-    def __init__(self, optimiser: Optimiser, is_latest: bool) -> None:
+    def __init__(self, optimiser: Optimiser, is_on: bool) -> None:
         self.optimiser = optimiser
-        if is_latest:
+        self.modulo = int(is_on)
+        if is_on:
             Logger.latest = self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,16 +88,16 @@ class Logger:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(load_pickled(state), is_latest=False)
+        return cls(load_pickled(state), is_on=False)
 
-    def add(self, es: Any = None, modulo: int | None = None) -> Self:
+    def add(self, es: Any = None, more_data: Any = (), modulo: int | None = None) -> Self:
         """Have the history measure the axes on each of its rows from now on, where that is cheap."""
-        if self.optimiser.search.run.n <= _CHEAP_AXES:
+        if self.modulo and self.optimiser.search.run.n <= _CHEAP_AXES:
             self.optimiser.search.progress.axes_interval = 1
         return self
 
-    def plot(self) -> Self:
-        """Draw the search in a new matplotlib figure."""
+    def plot(self, fig: Any = None) -> Self:
+        """Draw the search in a new matplotlib figure, whatever `fig` is."""
         plot_run(self.optimiser.result())
         return self
 

@@ -1,4 +1,4 @@
-"""pycma's options: their names, their defaults, and their values as the engine wants them."""
+"""pycma's options: their names, their defaults, and which of them are refused."""
 
 import difflib
 import math
@@ -7,21 +7,53 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastevo._validation import real_array
-from fastevo.es.stopping import Tolerances
+
+class _Choice:
+    """Stands for one of pycma's classes as the value of an option. The work is the engine's."""
+
+    def __init_subclass__(cls) -> None:
+        cls.__module__ = "fastevo.cma"
+
+
+class BoundTransform(_Choice):
+    """For `BoundaryHandler`: fold the search into the bounds. It is the default, and the only choice."""
+
+
+class CMAAdaptSigmaCSA(_Choice):
+    """For `AdaptSigma`: cumulative step-size adaptation."""
+
+
+class CMAAdaptSigmaTPA(_Choice):
+    """For `AdaptSigma`: two-point step-size adaptation."""
+
+
+class CMAAdaptSigmaNone(_Choice):
+    """For `AdaptSigma`: the same as False."""
+
+
+def _is_feasible(x: Any, value: Any) -> bool:
+    return value is not None and not math.isnan(value)
+
 
 # None stands for a default that depends on the dimension, or for nothing.
 _INITIAL: dict[str, Any] = {
+    "AdaptSigma": True,
     "bounds": None,
+    "CMA_active": True,
     "CMA_diagonal": 0,
+    "CMA_elitist": False,
+    "CMA_mirrors": 0,
+    "CMA_mu": None,
     "CMA_stds": None,
     "fixed_variables": None,
     "integer_variables": (),
     "popsize": None,
     "popsize_factor": 1,
+    "randn": None,
     "seed": None,
+    "verb_append": 0,
 }
-_THRESHOLDS: dict[str, Any] = {
+THRESHOLDS: dict[str, Any] = {
     "ftarget": -math.inf,
     "maxfevals": math.inf,
     "maxiter": None,
@@ -36,25 +68,27 @@ _THRESHOLDS: dict[str, Any] = {
     "tolupsigma": 1e20,
     "tolx": 1e-11,
 }
-_NUMBERS = _THRESHOLDS | {"eval_final_mean": True, "verbose": 3, "verb_disp": 100, "verb_log": 1}
-_DEFAULTS = _INITIAL | _NUMBERS | {"termination_callback": (), "tolxstagnation": False}
+_NUMBERS = THRESHOLDS | {"eval_final_mean": True, "verbose": 3, "verb_disp": 100, "verb_log": 1}
+_DEFAULTS = _INITIAL | _NUMBERS | {"maxstd": None, "minstd": 0, "termination_callback": (), "tolxstagnation": False}
 # These concern only pycma's files, its display or its linear algebra.
 _WITHOUT_EFFECT = (
-    *("verb_append", "verb_disp_overwrite", "verb_filenameprefix", "verb_log_expensive", "verb_plot", "verb_time"),
+    *("verb_disp_overwrite", "verb_filenameprefix", "verb_log_expensive", "verb_plot", "verb_time"),
     *("CMA_eigenmethod", "conditioncov_alleviate", "signals_filename", "vv"),
 )
 # Each is accepted at the value that asks for nothing.
 _UNSUPPORTED: dict[str, Any] = {
-    **dict.fromkeys(("AdaptSigma", "CMA_active", "CMA_cmean", "CMA_on", "CMA_rankmu", "CMA_rankone"), 1),
+    **dict.fromkeys(("CMA_cmean", "CMA_diagonal_decoding", "CMA_on", "CMA_rankmu", "CMA_rankone"), 1),
     **dict.fromkeys(("CSA_dampfac", "TPA_dampfac", "CMA_injections_threshold_keep_len"), 1),
-    **dict.fromkeys(("CMA_active_injected", "CMA_const_trace", "CMA_elitist", "CMA_mirrors", "mindx", "minstd"), 0),
+    **dict.fromkeys(("CMA_active_injected", "CMA_const_trace", "mindx"), 0),
     **dict.fromkeys(("CSA_disregard_length", "CSA_invariant_path", "CSA_squared", "mean_shift_line_samples"), 0),
     **dict.fromkeys(("pc_line_samples", "stall_sigma_change_on_divergence_iterations"), 0),
-    **dict.fromkeys(("BoundaryHandler", "CMA_dampsvec_fac", "CMA_dampsvec_fade", "CMA_mu", "CMA_sampler")),
-    **dict.fromkeys(("CMA_recombination_weights", "CMA_sampler_options", "CMA_teststds", "CSA_clip_length_value")),
-    **dict.fromkeys(("CSA_damp_mueff_exponent", "is_feasible", "maxstd", "randn", "scaling_of_variables")),
-    **dict.fromkeys(("transformation", "typical_x", "updatecovwait")),
-    **{"CMA_diagonal_decoding": 1, "CMA_mirrormethod": 2, "maxstd_boundrange": 1 / 3},
+    **dict.fromkeys(("CMA_dampsvec_fac", "CMA_dampsvec_fade", "CMA_sampler", "CMA_sampler_options")),
+    **dict.fromkeys(("CMA_recombination_weights", "CMA_teststds", "CSA_clip_length_value", "CSA_damp_mueff_exponent")),
+    **dict.fromkeys(("scaling_of_variables", "transformation", "typical_x", "updatecovwait")),
+    "BoundaryHandler": BoundTransform,
+    "CMA_mirrormethod": 2,
+    "is_feasible": _is_feasible,
+    "maxstd_boundrange": 1 / 3,
 }
 _NAMES = {name.lower(): name for name in (*_DEFAULTS, *_WITHOUT_EFFECT, *_UNSUPPORTED)}
 
@@ -91,6 +125,13 @@ def _full_name(key: Any) -> str:
     raise ValueError(f"unknown option {key!r}" + f": did you mean {' or '.join(guesses)}?" * bool(guesses))
 
 
+def _asks_for_nothing(name: str, value: Any) -> bool:
+    neutral = _UNSUPPORTED[name]
+    if value is None or value is neutral:
+        return True
+    return np.isscalar(value) and value == getattr(neutral, "__name__", neutral)
+
+
 class CMAOptions(dict[str, Any]):
     """The options, at their defaults unless given. A string lists those whose names contain it.
 
@@ -105,22 +146,32 @@ class CMAOptions(dict[str, Any]):
 
     __module__ = "fastevo.cma"
 
-    in_use = False  # by a strategy, so only stopping and display can still change
+    in_use = False  # by a strategy, so the initial options cannot change
+    has_stopped = False  # that strategy: they now can, to be passed to the next one
+    outdated: str | None = None  # the initial option that has, after which that strategy cannot go on
     changed = False  # since that strategy last read them
 
     def __init__(self, s: Mapping[str, Any] | str | None = None, **options: Any) -> None:
-        if isinstance(s, str):
+        if s == "unchecked":  # pycma's way to hold any other keywords
+            super().__init__(options)
+        elif isinstance(s, str):
             super().__init__({name: value for name, value in _DEFAULTS.items() if s.lower() in name.lower()})
         else:
             super().__init__(_DEFAULTS)
             self.update(s or {}, **options)
 
+    def __missing__(self, key: str) -> Any:
+        """Libraries read options that fastevo does not list."""
+        return None if key in _WITHOUT_EFFECT else _UNSUPPORTED[key]
+
     def __setitem__(self, key: str, value: Any) -> None:
         name = _full_name(key)
-        if name in _UNSUPPORTED and not (value is None or (np.isscalar(value) and value == _UNSUPPORTED[name])):
+        if name in _UNSUPPORTED and not _asks_for_nothing(name, value):
             raise ValueError(f"the option {name}={value!r} is not supported by fastevo")
         if self.in_use and name in _INITIAL:
-            raise ValueError(f"the option {name} cannot change once the strategy exists")
+            if not self.has_stopped:
+                raise ValueError(f"the option {name} cannot change once the strategy exists")
+            self.outdated = name
         if name in _NUMBERS:
             value = _NUMBERS[name] if value is None else number(value, name)
         super().__setitem__(name, value)
@@ -138,6 +189,20 @@ class CMAOptions(dict[str, Any]):
         self.update({dic: val} if isinstance(dic, str) else dic)
         return self
 
+    def check_attributes(self, opts: Mapping[str, Any] | None = None) -> None:
+        """Raise for an option in `opts` that is unknown or not supported."""
+        CMAOptions(opts)
+
+    def complement(self) -> Self:
+        """Add the missing options, at their defaults."""
+        for name, value in _DEFAULTS.items():
+            self.setdefault(name, value)
+        return self
+
+    def eval(self, key: str, default: Any = None, loc: Any = None, correct_key: bool = True) -> Any:
+        """An option's value. No string is evaluated."""
+        return self[_full_name(key) if correct_key else key]
+
     @staticmethod
     def defaults() -> dict[str, Any]:
         """Every supported option, with its default."""
@@ -147,82 +212,6 @@ class CMAOptions(dict[str, Any]):
         """Print the options, one a line."""
         for name, value in self.items():
             print(f"{name}={value!r}")
-
-
-def read_seed(seed: Any) -> int:
-    if seed is None or seed == "time":
-        return int(np.random.default_rng().integers(1, 2**31))
-    if seed != seed:  # NaN asks pycma to go on with NumPy's global generator
-        return int(np.random.randint(1, 2**31 - 1))
-    return whole(seed, "seed", 0)
-
-
-def read_popsize(options: CMAOptions, n: int) -> int:
-    popsize = 4 + 3 * math.log(max(n, 1)) if options["popsize"] is None else number(options["popsize"], "popsize")
-    return whole(popsize * number(options["popsize_factor"], "popsize_factor"), "popsize", 2)
-
-
-def read_model(diagonal: Any) -> str:
-    """A number of diagonal generations needs no model of its own: the full one learns the scales first anyway."""
-    always = isinstance(diagonal, bool | np.bool_) or diagonal == "True"
-    return "separable" if number(diagonal or 0, "CMA_diagonal") >= (1 if always else math.inf) else "auto"
-
-
-def indices(given: Any, width: int, name: str) -> np.ndarray:
-    """The variables that an option lists."""
-    entries = np.array([] if given is None else list(given) if np.iterable(given) else given)
-    listed = real_array(entries, name)
-    if entries.dtype == bool or listed.ndim != 1 or ((listed % 1 != 0) | (listed < -width) | (listed >= width)).any():
-        raise ValueError(f"{name} must hold indices of the {width} variables, not {given!r}")
-    return listed.astype(int) % width
-
-
-def read_bounds(bounds: Any, width: int) -> np.ndarray:
-    """The rows lower and upper. In each, None is no bound and the last entry stands for those missing."""
-    sides = np.full((2, width), [[-np.inf], [np.inf]])
-    if bounds is None:
-        return sides
-    if not isinstance(bounds, list | tuple | np.ndarray) or len(bounds) not in (0, 2):
-        raise ValueError(f"bounds must be [lower, upper], each None, a number or a vector, not {bounds!r}")
-    for side, given in zip(sides, bounds, strict=False):
-        entries = np.array(given if np.size(given) else None, dtype=object, ndmin=1)
-        entries = real_array(np.where(np.equal(entries, np.array(None)), side[0], entries), "bounds")
-        if entries.ndim != 1 or not 0 < entries.size <= width:
-            raise ValueError(f"each side of bounds must have 1 to {width} entries, not shape {entries.shape}")
-        side[: entries.size], side[entries.size :] = entries, entries[-1]
-    return sides
-
-
-def read_stds(factors: Any, free: np.ndarray) -> np.ndarray:
-    """`CMA_stds` for every variable, from one number or from one for each variable or each free one."""
-    given, stds = real_array(1 if factors is None else factors, "CMA_stds"), np.ones(free.size)
-    if given.shape not in ((), (1,), free.shape, (free.sum(),)):
-        raise ValueError(f"CMA_stds must have one entry for each of the {free.size} variables, not {given.shape}")
-    stds[free] = given[free] if given.shape == free.shape else given
-    if not (np.isfinite(stds) & (stds > 0)).all():
-        raise ValueError(f"CMA_stds must be positive and finite, not {factors}")
-    return stds
-
-
-def read_thresholds(options: CMAOptions, n: int, popsize: int) -> Tolerances:
-    """pycma's stop tests and none of fastevo's own. It fills in the defaults that depend on the sizes."""
-    if options["maxiter"] is None:
-        options["maxiter"] = int(100 + 150 * (n + 3) ** 2 // popsize**0.5)
-    if options["tolstagnation"] is None:
-        options["tolstagnation"] = int(100 + 100 * n**1.5 / popsize)
-    values = {name: float(options[name]) for name in _THRESHOLDS if name in Tolerances._fields}
-    for name, off_up_to in ("tolstagnation", 0), ("tolconditioncov", 0), ("tolupsigma", 1):
-        values[name] = values[name] if values[name] > off_up_to else math.inf
-    return Tolerances(**values, tolxrel=0.0, tolfundigits=0.0, tolrival=0.0)
-
-
-def read_stagnation(given: Any) -> list[float] | None:
-    """`tolxstagnation` as a distance, a number of generations and a share of them. None if it is off."""
-    limits = [1e-9, 20, 0.1]
-    if given is not True:
-        entries = [number(entry, "tolxstagnation") for entry in np.ravel(0 if given is None else given)[:3]]
-        limits[: len(entries)] = entries
-    return limits if limits[0] > 0 else None
 
 
 def as_list(callbacks: Any, name: str) -> list[Any]:

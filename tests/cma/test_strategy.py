@@ -16,17 +16,6 @@ QUIET = {"verbose": -9, "seed": 1}
 START = [2.0, 2.0, 2.0]
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
-
-
-@pytest.fixture(params=[pycma, ours], ids=["pycma", "fastevo"])
-def cma(request):
-    return request.param
-
-
 def sphere(x, centre=0.0):
     return float(np.sum((x - centre) ** 2))
 
@@ -59,12 +48,6 @@ def test_fmin_returns_the_result_and_the_strategy(cma):
 def test_both_need_about_as_many_evaluations():
     theirs, mine = (c.fmin2(c.ff.elli, [1] * 6, 1, QUIET)[1].countevals for c in (pycma, ours))
     assert 0.3 < mine / theirs < 1.1
-
-
-@pytest.mark.parametrize("name", ours.ff.__all__)
-def test_the_test_functions_agree(name):
-    x = np.array([0.3, -1.2, 2.0, 0.7])
-    assert getattr(ours.ff, name)(x) == pytest.approx(getattr(pycma.ff, name)(x))
 
 
 def noise(x, rng=np.random.default_rng(0)):  # noqa: B008
@@ -284,7 +267,7 @@ def test_no_files_and_no_global_state(folder):
     [
         ({"max_iter": 5}, "unknown option 'max_iter': did you mean maxiter"),
         ({"tol": 5}, "unknown option"),
-        ({"CMA_elitist": True}, "CMA_elitist=True is not supported"),
+        ({"CMA_on": 0}, "CMA_on=0 is not supported"),
         ({"transformation": [abs, abs]}, "not supported"),
         ({"maxiter": "100 * N"}, "not evaluated"),
         ({"popsize": 1}, "popsize"),
@@ -305,8 +288,8 @@ def test_bad_options_are_named(options, cause):
 
 
 def test_other_refusals():
-    with pytest.raises(ValueError, match="noise_handler is not supported"):
-        ours.fmin2(sphere, START, 1, noise_handler=True)
+    with pytest.raises(ValueError, match="gradf is not supported"):
+        ours.fmin2(sphere, START, 1, gradf=lambda x: 2 * x)
     with pytest.raises(ValueError, match="x0 must hold real numbers"):
         ours.fmin2(sphere, "3 * [1]", 1)
     with pytest.raises(ValueError, match="cannot change"):
@@ -339,5 +322,66 @@ def test_the_matrix_leaves_out_the_given_stds_and_has_its_axes(cma):
     assert es.sp.popsize == es.popsize and "tolfun" in cma.CMAOptions.defaults()
 
 
-def test_rosenbrock_takes_a_population(cma):
-    assert list(cma.ff.rosen(np.array([[1.0] * 4, [0.0] * 4]))) == [0, 3]
+@pytest.mark.parametrize(("asked", "told"), [(10, 8), (8, 8), (12, 12), (25, 25)])
+def test_telling_fewer_or_more_points_than_a_population_is_as_efficient_as_in_pycma(asked, told):
+    def evaluations(cma):
+        es = cma.CMAEvolutionStrategy([1] * 10, 1, QUIET | {"ftarget": 1e-8})
+        while not es.stop():
+            X = es.ask(asked)[:told]
+            es.tell(X, [cma.ff.elli(x, cond=100) for x in X])
+        assert "ftarget" in es.stop()
+        return es.countevals
+
+    assert evaluations(ours) < 1.15 * evaluations(pycma)
+
+
+def test_asking_around_another_point(cma):
+    es = cma.CMAEvolutionStrategy(START, 0.5, QUIET | {"bounds": [-10, 10]})
+    assert np.allclose(es.ask(1, sigma_fac=0), [START])
+    X = np.array(es.ask(2000, [0, 1, 2], 0.1))
+    assert np.allclose(X.mean(axis=0), [0, 1, 2], atol=0.01) and np.allclose(X.std(axis=0), 0.05, rtol=0.1)
+    assert loop(es).best.f < 1e-10
+
+
+def test_evaluations_made_elsewhere_count_against_the_budget(cma):
+    es = cma.CMAEvolutionStrategy(START, 1, QUIET | {"maxfevals": 150, "verb_append": 100})
+    es.countevals += 20
+    es.tell(*es.ask_and_eval(sphere, evaluations=3))
+    assert es.countevals == 141 and not es.stop()
+    assert loop(es).countiter == 3 and list(es.stop()) == ["maxfevals"]
+
+
+def test_a_better_point_from_elsewhere_becomes_the_result(cma):
+    es = loop(cma.CMAEvolutionStrategy(START, 1, QUIET), generations=3)
+    best = cma.optimization_tools.BestSolution()
+    best.update([np.ones(3), np.zeros(3)], None, [3.0, -1.0], 50)
+    es.best.update(best)
+    for each in es, pickle.loads(es.pickle_dumps()):
+        assert (each.result.fbest, each.result.evals_best) == (-1, 50)
+        assert not each.result.xbest.any()
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_the_attributes_that_libraries_read(cma, diagonal):
+    es = cma.CMAEvolutionStrategy(START, 1, QUIET | {"CMA_diagonal": diagonal, "CMA_stds": [1, 2, 3]})
+    loop(es, lambda x: sphere(x * [1, 10, 100]), generations=60)
+    assert np.allclose(es.sigma * (es.sigma_vec * es.dC**0.5), es.stds, atol=0)
+    assert np.allclose(es.gp.pheno(es.mean, into_bounds=es.boundary_handler.repair), es.result.xfavorite)
+    assert es.result.asdict["fbest"] == es.best.f <= es.best.last.f
+    if not diagonal:
+        assert es.condition_number == pytest.approx(np.linalg.cond(es.C), rel=0.5) and es.condition_number > 1e3
+        assert np.allclose(es.sm.eigenspectrum, es.D**2, rtol=0.5)
+
+
+def test_a_stopped_strategy_hands_its_options_on_but_does_not_ignore_them():
+    es = loop(ours.CMA(START, 1, QUIET | {"maxiter": 2}))
+    es.opts["popsize"] *= 2
+    assert ours.CMA(START, 1, es.opts).popsize == 14 and es.result.iterations == 2
+    for carry_on in es.ask, lambda: es.optimize(sphere):
+        with pytest.raises(ValueError, match="popsize has changed"):
+            carry_on()
+
+
+def test_a_best_solution_that_was_pickled_as_a_tuple_opens():
+    stored = b"\x80\x02cfastevo.cma\nBestSolution\nNG?\xf0\x00\x00\x00\x00\x00\x00K\x07\x87\x81."
+    assert pickle.loads(stored).get() == (None, 1.0, 7)

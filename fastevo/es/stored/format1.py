@@ -64,7 +64,9 @@ def ask_and_tell(old: State) -> State:
 
 
 def pycma_strategy(old: State) -> State:
-    return _without(old, {"version"})
+    """Format 1 did not count the evaluations of `verb_append`."""
+    new = {"constraints": None, "uncounted": 0, "best": (None, math.inf, None), "best_g": None}
+    return _without(old, {"version"}) | new | {"options": old["options"] | {"verb_append": 0}}
 
 
 def checkpoint(old: State) -> State:

@@ -1,0 +1,1 @@
+"""What pycma's programs put around their objective."""
