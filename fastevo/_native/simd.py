@@ -60,6 +60,10 @@ def broadcast(builder: Any, scalar: Any, count: int) -> Any:
     return builder.shuffle_vector(single, single, ir.Constant(ir.VectorType(_INT32, count), None))
 
 
+def pick(builder: Any, vector: Any, positions: range) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, len(positions)), [*positions]))
+
+
 def _filled(vector_type: Any, value: float) -> Any:
     return ir.Constant(vector_type, [value] * vector_type.count)
 
@@ -268,14 +272,13 @@ def float_limits(_: Any, array: Any) -> Any:
     return pair(array), lambda context, builder, *_: context.get_constant_generic(builder, pair, limits)
 
 
-def _reducer(pick: Callable[..., Any]) -> Any:
+def _reducer(combine: Callable[..., Any]) -> Any:
     @intrinsic
     def reduce(_: Any, lanes: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             vector = values[0]
             while half := vector.type.count // 2:
-                masks = (ir.Constant(ir.VectorType(_INT32, half), [*range(k, k + half)]) for k in (0, half))
-                vector = pick(builder, *(builder.shuffle_vector(vector, vector, mask) for mask in masks))
+                vector = combine(builder, *(pick(builder, vector, range(k, k + half)) for k in (0, half)))
             return builder.extract_element(vector, _INT32(0))
 
         return lanes.dtype(lanes), emit
@@ -311,31 +314,63 @@ def tag_of(_: Any, value: Any) -> Any:
     return types.int64(value), emit
 
 
-def _exp2_coefficients(bitwidth: int) -> list[float]:
-    """A polynomial for 2**r on [-1/2, 1/2] that is exactly 1 at 0, highest power first."""
+def by_register(builder: Any, step: Callable[..., Any], *vectors: Any) -> Any:
+    """Emit `step` for each register's worth of the 32-bit `vectors`, and join the results."""
+    size = REGISTER_BYTES // 4
+    registers = [range(start, start + size) for start in range(0, vectors[0].type.count, size)]
+    parts = [step(*(pick(builder, vector, register) for vector in vectors)) for register in registers]
+    while len(parts) > 1:
+        size *= 2
+        joined = ir.Constant(ir.VectorType(_INT32, size), [*range(size)])
+        parts = [builder.shuffle_vector(*parts[k : k + 2], joined) for k in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _exp2_coefficients(bitwidth: int, least: float) -> list[float]:
+    """A polynomial for 2**r from `least` to `least + 1` that is exactly 1 at 0, highest power first."""
     if bitwidth == 64:
         return [math.log(2) ** power / math.factorial(power) for power in range(12, -1, -1)]
-    nodes = np.polynomial.chebyshev.chebpts1(16) / 2
-    return [*np.polyfit(nodes, np.expm1(nodes * math.log(2)) / nodes, 4, w=np.abs(nodes)).tolist(), 1.0]
+    nodes = least + (np.polynomial.chebyshev.chebpts1(16) + 1) / 2
+    weights = np.abs(nodes) / np.exp2(nodes)
+    return [*np.polyfit(nodes, np.expm1(nodes * math.log(2)) / nodes, 4, w=weights).tolist(), 1.0]
+
+
+def _polynomial(builder: Any, coefficients: list[float], x: Any) -> Any:
+    value, *others = (_filled(x.type, coefficient) for coefficient in coefficients)
+    for coefficient in others:
+        value = _add(builder, _multiply(builder, value, x), coefficient)
+    return value
+
+
+def _exp2_generic(builder: Any, exponent: Any, bitwidth: int) -> Any:
+    bits, fraction_bits = _bits(exponent.type), 23 if bitwidth == 32 else 52
+    # Adding this constant rounds to a whole number and leaves it in the lowest bits.
+    shift = _filled(exponent.type, 1.5 * 2.0**fraction_bits)
+    whole = _add(builder, exponent, shift)
+    remainder = _subtract(builder, exponent, _subtract(builder, whole, shift))
+    power = _polynomial(builder, _exp2_coefficients(bitwidth, -0.5), remainder)
+    scale = builder.shl(builder.bitcast(whole, bits), _filled(bits, fraction_bits))
+    return builder.bitcast(builder.add(builder.bitcast(power, bits), scale), exponent.type)
+
+
+def _exp2_avx512(builder: Any, exponent: Any) -> Any:
+    """Of one register of float32. One instruction gives `x - floor(x)`, and one multiplies by `2 ** floor(x)`."""
+    downwards, unmasked = _INT32(9), (exponent, ir.IntType(16)(-1), _INT32(4))
+    remainder = c_call(builder, exponent.type, "llvm.x86.avx512.mask.reduce.ps.512", exponent, downwards, *unmasked)
+    power = _polynomial(builder, _exp2_coefficients(32, 0.0), remainder)
+    return c_call(builder, exponent.type, "llvm.x86.avx512.mask.scalef.ps.512", power, exponent, *unmasked)
 
 
 @intrinsic
 def exp2(_: Any, lanes: Any) -> Any:
     """2**x for x up to 100, within three units in the last place. It levels off before turning subnormal."""
-    fraction_bits, lowest = (23, -80.0) if lanes.dtype.bitwidth == 32 else (52, -900.0)
+    bitwidth = lanes.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector, bits = values[0].type, _bits(values[0].type)
-        exponent = _larger(builder, _filled(vector, lowest), values[0])
-        # Adding this constant rounds to a whole number and leaves it in the lowest bits.
-        shift = _filled(vector, 1.5 * 2.0**fraction_bits)
-        whole = _add(builder, exponent, shift)
-        remainder = _subtract(builder, exponent, _subtract(builder, whole, shift))
-        power, *coefficients = (_filled(vector, c) for c in _exp2_coefficients(lanes.dtype.bitwidth))
-        for coefficient in coefficients:
-            power = _add(builder, _multiply(builder, power, remainder), coefficient)
-        scale = builder.shl(builder.bitcast(whole, bits), _filled(bits, fraction_bits))
-        return builder.bitcast(builder.add(builder.bitcast(power, bits), scale), vector)
+        exponent = _larger(builder, _filled(values[0].type, -80.0 if bitwidth == 32 else -900.0), values[0])
+        if bitwidth == 32 and has_feature("avx512dq") and lanes.count % 16 == 0:
+            return by_register(builder, lambda part: _exp2_avx512(builder, part), exponent)
+        return _exp2_generic(builder, exponent, bitwidth)
 
     return lanes(lanes), emit
 

@@ -14,7 +14,7 @@ from numba.extending import intrinsic, models, register_model, typeof_impl
 from numba.np.arrayobj import populate_array
 
 from fastevo._native.jit import c_call
-from fastevo._native.simd import REGISTER_BYTES, broadcast, has_feature
+from fastevo._native.simd import REGISTER_BYTES, broadcast, by_register, has_feature, pick
 
 HAS_BYTE_PRODUCTS = has_feature("avx512vnni" if REGISTER_BYTES == 64 else "avxvnni")
 BYTE_SHIFT = 128  # `add_byte_products` takes this from each byte of its lanes.
@@ -72,26 +72,16 @@ def add_term(typing: Any, term: Any, total: Any, lanes: Any, scalar: Any) -> Any
     return total(term, total, lanes, scalar), emit
 
 
-def _pick(builder: Any, vector: Any, positions: range) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, len(positions)), [*positions]))
-
-
-def _by_register(step: Callable[..., Any]) -> Any:
+def _word_adder(step: Callable[..., Any]) -> Any:
     """An intrinsic that applies `step(builder, total, x, z)` to each register's worth of words, as int32."""
 
     @intrinsic
     def add(_: Any, total: Any, lanes: Any, word: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             totals, xs = (builder.bitcast(value, ir.VectorType(_INT32, lanes.count)) for value in values[:2])
-            size = REGISTER_BYTES // 4
-            z = broadcast(builder, builder.bitcast(values[2], _INT32), size)
-            registers = [range(start, start + size) for start in range(0, lanes.count, size)]
-            parts = [step(builder, _pick(builder, totals, each), _pick(builder, xs, each), z) for each in registers]
-            while len(parts) > 1:
-                size *= 2
-                joined = ir.Constant(ir.VectorType(_INT32, size), [*range(size)])
-                parts = [builder.shuffle_vector(*parts[k : k + 2], joined) for k in range(0, len(parts), 2)]
-            return builder.bitcast(parts[0], values[0].type)
+            z = broadcast(builder, builder.bitcast(values[2], _INT32), REGISTER_BYTES // 4)
+            sums = by_register(builder, lambda total, x: step(builder, total, x, z), totals, xs)
+            return builder.bitcast(sums, values[0].type)
 
         return total(total, lanes, word), emit
 
@@ -103,9 +93,9 @@ def _products_by_word(builder: Any, total: Any, x: Any, z: Any, parts: int, exte
     count = parts * total.type.count
     narrow, wide = ir.VectorType(ir.IntType(32 // parts), count), ir.VectorType(_INT32, count)
     products = builder.mul(builder.sext(builder.bitcast(x, narrow), wide), extend_z(builder.bitcast(z, narrow), wide))
-    sums = _pick(builder, products, range(0, count, parts))
+    sums = pick(builder, products, range(0, count, parts))
     for part in range(1, parts):
-        sums = builder.add(sums, _pick(builder, products, range(part, count, parts)))
+        sums = builder.add(sums, pick(builder, products, range(part, count, parts)))
     return builder.add(total, sums)
 
 
@@ -122,8 +112,8 @@ def _byte_step(builder: Any, total: Any, x: Any, z: Any) -> Any:
 
 
 # Both take `(total, lanes, word)`, and add the dot product of each lane's integers with the word's, modulo 2**32.
-add_int16_products = _by_register(_int16_step)
-add_byte_products = _by_register(_byte_step)
+add_int16_products = _word_adder(_int16_step)
+add_byte_products = _word_adder(_byte_step)
 
 
 @intrinsic

@@ -11,9 +11,11 @@ import numpy as np
 SECONDS_PER_TERM = 1e-11  # one feature's product, in float32
 LINK_TERMS = 12  # The link function and the weighting of a value cost as much as this many terms,
 LOOKUP_TERMS = 16.0  # reading one from a stored matrix this many,
-SPARSE_TERM = 2.5  # and a term of a sparse row,
+SPARSE_TERM = 3.5  # and a term of a sparse row,
 DIFFERENCE_TERM = 2  # or of a difference.
 SECONDS_PER_CACHED_VALUE = 1e-10
+SECONDS_PER_GATHERED_VALUE = 2.5e-9  # from cached rows that are too long for the processor's own caches, with
+LONG_CACHED_ROW = 2048  # more values than this
 SECONDS_PER_INPUT = 3e-10  # in a pass over the rows
 SECONDS_PER_WEIGHT = 2e-11  # for each further sum that a kernel value adds to
 SECONDS_PER_SCIPY_TERM = 5e-10
@@ -31,9 +33,10 @@ _TINY_VALUES = 4096  # Data this small are dense, whatever they hold.
 _SPARSE_BELOW = 0.18  # share of non-zero values under which skipping the zeros pays
 _DENSE_IS_SMALLER = 2 / 3  # share of non-zero values from which a dense copy takes less memory
 _LEAST_PACKED_ROWS = 256
-_LEAST_GRID_GAIN = 1.3
+_LEAST_PACKED_VALUES = 2**17  # Integers would save fewer less than their code takes to load.
+_LEAST_GRID_GAIN = 1.2
 _LEAST_INT16_GAIN = 1.7  # It also needs a wider check, and some steps after it.
-_LARGEST_ROUNDED_GRADIENT_ERROR = 2.5  # With a greater bound on it, the check would recompute every gradient.
+_LARGEST_ROUNDED_GRADIENT_ERROR = 0.05  # With a greater deviation, the check would recompute most gradients.
 
 ALWAYS_WHOLE = 512  # variables: of so few, a step on all costs less than choosing among them
 CACHE_ALL_UP_TO = 1536  # rows
@@ -78,13 +81,14 @@ def may_pack(size: int, copied_bytes: int) -> bool:
     return size <= MODEST_VALUES or copied_bytes + 4 * size <= 8 * size
 
 
-def gains_from_integers(n_rows: int, integer_seconds: float, float_seconds: float, is_exact: bool) -> bool:
+def gains_from_integers(shape: tuple[int, int], integer_seconds: float, float_seconds: float, is_exact: bool) -> bool:
     gain = _LEAST_GRID_GAIN if is_exact else _LEAST_INT16_GAIN
-    return n_rows >= _LEAST_PACKED_ROWS and float_seconds >= gain * integer_seconds
+    is_large = shape[0] >= _LEAST_PACKED_ROWS and math.prod(shape) >= _LEAST_PACKED_VALUES
+    return is_large and float_seconds >= gain * integer_seconds
 
 
 def tolerates_rounding(largest_gradient_error: float) -> bool:
-    """Whether integers pay, if this is the bound on their error with every multiplier at its own."""
+    """Whether integers pay, if this is the deviation of a gradient's error with every multiplier at its own."""
     return largest_gradient_error <= _LARGEST_ROUNDED_GRADIENT_ERROR
 
 

@@ -1,7 +1,7 @@
 """Reading dense rows of any numeric type, where they lie. No other compiled code sees the input's type."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ ELEMENT_TYPES = (
 )
 FLOAT64, FLOAT32, _UINT8, _BOOL, _INT8, _UINT16, _INT16, _UINT32, _INT32, _INT64 = range(len(ELEMENT_TYPES))
 _BUFFER_VALUES = 2048  # A pass converts this many at a time, which stay in the first-level cache.
+_ROWS_AHEAD = 2  # that memory is asked for
 _PART_VALUES = 2**20  # A thread takes this many at a time.
 
 
@@ -46,23 +47,22 @@ def padded(size: int) -> int:
     return (size + SQUARE - 1) // SQUARE * SQUARE
 
 
+@bare_helper
+def read_square(values: np.ndarray, start: int, count: int) -> Any:
+    """SQUARE values as float64 lanes. If `count` is less, the rest are not read, and are zero."""
+    return to_float64(load_eight(values, start) if count >= SQUARE else load_first(values, start, count))
+
+
 @lazy_unit
 def _convert(values: np.ndarray, chosen: np.ndarray, center: np.ndarray, scale: float, out: np.ndarray) -> None:
     width = len(center)
-    whole = width // SQUARE * SQUARE
     for k in range(len(chosen)):
         start = chosen[k] * width
-        ahead = chosen[min(k + 2, len(chosen) - 1)] * width
-        place = k * padded(width)
-        for first in range(0, whole, SQUARE):
+        ahead = chosen[min(k + _ROWS_AHEAD, len(chosen) - 1)] * width
+        for first in range(0, width, SQUARE):
             prefetch(values, ahead + first)
-            part = to_float64(load_eight(values, start + first)) - load_eight(center, first)
-            store(out, place + first, part * scale)
-        if whole < width:
-            prefetch(values, ahead + width - 1)
-            rest = width - whole
-            part = to_float64(load_first(values, start + whole, rest)) - load_first(center, whole, rest)
-            store(out, place + whole, part * scale)
+            part = read_square(values, start + first, width - first) - read_square(center, first, width - first)
+            store(out, k * padded(width) + first, part * scale)
 
 
 @lazy_unit

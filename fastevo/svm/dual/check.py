@@ -12,16 +12,17 @@ from fastevo.svm.kernel.tiles import LANES, NOT_SYMMETRIC
 # A row's part in recomputing: only a support vector, that and in doubt, or only in doubt.
 _SUPPORT, _BOTH, _DOUBTFUL, _UNUSED = range(4)
 _LEAST_SYMMETRIC_ROWS = 2 * LANES
-_RANDOM_DEVIATIONS = 2.0  # `error_bound` in deviations: 3 in all terms at once, and 8 more in their sum
+_DEVIATIONS = 10.0  # By Hoeffding's inequality, a sum of independent errors passes this many once in 10**21 times.
+_SURE_TO_RECOMPUTE = 10  # times the slack
 _OBSERVED_SAFETY = 8.0  # The bound is raised to this many times the largest error that the check finds.
 
 
 @lazy_unit
-def _add_input_error(work: SolverWorkspace, count: int) -> None:
+def _add_input_error(work: SolverWorkspace, count: int) -> float:
     """Raise the error bound for what integer rows have done to the gradients since the last check.
 
     They give the same value for a pair of rows each time, so only a multiplier's net change counts. That fails once
-    some changes were applied in float64.
+    some changes were applied in float64. Returns the part of the rise that allows for errors of one sign.
     """
     state, variables = work.state[0], work.variables
     total = squares = 0.0
@@ -33,9 +34,11 @@ def _add_input_error(work: SolverWorkspace, count: int) -> None:
         detail.checked_alpha = detail.alpha
     if state.precision == EXACT or state.has_weight_vector:
         total = state.narrow_travel
-        squares = total * total
-    state.gradient_error_bound += state.input_epsilon * error_bound(total, _RANDOM_DEVIATIONS**2 * squares)
+        squares = max(squares, total * total / count)
+    coherent = state.input_epsilon * error_bound(total, 0.0)
+    state.gradient_error_bound += coherent + state.input_epsilon * _DEVIATIONS * np.sqrt(squares)
     state.narrow_travel = 0.0
+    return coherent
 
 
 @bare_helper
@@ -124,15 +127,13 @@ def _multiply(kernels: KernelWorkspace, work: SolverWorkspace, first: int, n_sup
 
 
 @bare_helper
-def _recompute(kernels: KernelWorkspace, work: SolverWorkspace, count: int, slack: float, guard: bool) -> bool:
-    """Recompute the gradients whose error may exceed `slack` and decide the gap. Returns whether there were any.
+def _recompute(kernels: KernelWorkspace, work: SolverWorkspace, count: int, slack: float, guard: bool) -> None:
+    """Recompute the gradients whose error may exceed `slack` and decide the gap.
 
     With `guard`, the errors that this finds also put a floor under the bound for the others.
     """
     state, variables = work.state[0], work.variables
     first, n_support, last = _sort_rows(kernels, work, count, slack)
-    if first == last:
-        return False
     add_phase_time(state, SELECTION)
     _multiply(kernels, work, first, n_support, last)
     sums, places = kernels.queue.sums[state.leader], variables.candidates
@@ -153,7 +154,6 @@ def _recompute(kernels: KernelWorkspace, work: SolverWorkspace, count: int, slac
             variables.details[variable].bound_when_exact = state.gradient_error_bound
     state.gap_noise_floor = state.linear_noise_floor + NOISE_FLOOR * typical_error(squares, weight_squares)
     add_phase_time(state, GRADIENT_UPDATES)
-    return True
 
 
 @bare_unit
@@ -166,14 +166,17 @@ def check_gradients(
     """
     state = work.state[0]
     guard = state.narrow_travel > 0 and state.input_epsilon > 0
-    if guard:
-        _add_input_error(work, len(everything))
+    coherent = _add_input_error(work, len(everything)) if guard else 0.0
     while True:
         worst = 0.0
         for variable in range(len(everything)):
             worst = max(worst, _deciding_error(work, variable))
-        if worst <= max(allowed, slack) or not _recompute(kernels, work, len(everything), slack, guard):
+        if worst <= max(allowed, slack):
             return worst
+        # Errors have one sign only where they have steered the multipliers, and then recomputed gradients show it.
+        if guard and worst > _SURE_TO_RECOMPUTE * slack:
+            state.gradient_error_bound -= coherent * (1 - _SURE_TO_RECOMPUTE * slack / worst)
+        _recompute(kernels, work, len(everything), slack, guard)
         state.gap = measure_gap(work.variables, everything, state.groups)
         allowed = 0.0
         guard = False

@@ -27,7 +27,7 @@ SECONDS_BETWEEN_SIGNAL_CHECKS = 0.1
 EXACT_LANES = LANES // 2
 _MOST_ITEM_PANELS = 2048 // LANES
 _PANEL_ROWS = 32  # Filling a panel costs as much as this many rows do.
-_STREAMS = 8  # cached rows at a time: few enough for the processor to read ahead in each
+_STREAMS = 12  # cached rows at a time: few enough for the processor to read ahead in each
 
 # A job's description changes only while no item of it is claimed.
 JOB = np.dtype(

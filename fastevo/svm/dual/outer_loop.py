@@ -39,7 +39,7 @@ from fastevo.svm.dual.programs import (
 )
 from fastevo.svm.dual.row_cache import open_cache
 from fastevo.svm.dual.shrinking import MAX_DEPTH, SAMPLE_ABOVE, shrink, shrink_to_sample, unshrink
-from fastevo.svm.dual.working_set import run_round
+from fastevo.svm.dual.working_set import FIRST_BLOCK_LIMIT, run_round
 from fastevo.svm.dual.workspace import PREPARATION, SolverWorkspace, add_phase_time
 from fastevo.svm.kernel.precision import EPSILON_32, EPSILON_64
 
@@ -277,6 +277,7 @@ def _solve_stage(kernels: KernelWorkspace, work: SolverWorkspace, programs: Prog
         work.active_sets[depth].best_gap = np.inf
     state.steps = state.block_size = state.depth = state.work_since_progress = state.steps_since_newton = 0
     state.spread = 1.0
+    state.block_limit = FIRST_BLOCK_LIMIT
     if stage == 0 or not _warm_start_next_c(kernels, work, programs, index, stage):
         _start(kernels, work, programs, index, stage)
     if len(programs.rows) <= TINY_ROWS:

@@ -73,11 +73,10 @@ class Solver:
         for precision in matrix.narrow_precisions:
             if precision is FLOAT32:
                 return precision
-            # A mass limits the multipliers' sum. So do the bounds, and in regression each row has only one.
-            total = programs.bounds.mean() * programs.scales[-1] * min(variables, len(programs.rows))
-            if programs.masses.all():
-                total = min(total, 2 * programs.masses.max())
-            error = matrix.input_epsilon(precision) * np.square(matrix.sensitivity).mean() * total
+            bounds = programs.bounds * programs.scales[-1]
+            with np.errstate(over="ignore"):
+                length = np.sqrt(np.square(bounds).mean() * min(variables, len(bounds)))
+            error = matrix.input_epsilon(precision) * np.square(matrix.sensitivity).mean() * length
             if costs.tolerates_rounding(error) and matrix.suits(precision):
                 return precision
         return FLOAT64

@@ -19,6 +19,9 @@ from fastevo.svm.kernel.precision import EPSILON_32
 from fastevo.svm.kernel.tiles import NOT_SYMMETRIC, row_stride
 
 MAX_BLOCK = 1024
+# Beside a cache, a working set is held to this size while SMO takes fewer steps on it than half of it. Its matrix would
+# otherwise cost more than the steps save.
+FIRST_BLOCK_LIMIT = 320
 _LEAST_SIZES = (32, 512)  # of a working set, which between these is
 _SIZE_PER_ROOT = 3.5  # times the root of the number of active variables, and grows with the free ones
 _BLOCK_REDUCTION = 0.25  # A working set is solved until its gap is this share of the active variables',
@@ -86,6 +89,8 @@ def _load(kernels: KernelWorkspace, work: SolverWorkspace, chosen: np.ndarray, p
     rows, columns = kernels.queue.rows[state.leader], kernels.queue.columns[state.leader]
     cached = state.caching and precision == NARROW
     in_place = cached and len(chosen) == state.cache_columns
+    if not in_place and state.cache_columns > costs.LONG_CACHED_ROW:
+        cached = cached and state.seconds_per_value[NARROW] / 2 > costs.SECONDS_PER_GATHERED_VALUE
     for k in range(len(chosen)):
         member, detail = work.members[k], variables.details[chosen[k]]
         member.alpha = work.chosen_saved[k] = detail.alpha
@@ -107,7 +112,7 @@ def _load(kernels: KernelWorkspace, work: SolverWorkspace, chosen: np.ndarray, p
 
 
 @bare_helper
-def _keep(work: SolverWorkspace, chosen: np.ndarray, n_active: int) -> None:
+def _keep(work: SolverWorkspace, chosen: np.ndarray, n_active: int, steps: int) -> None:
     """Copy the multipliers back, and learn from how many changed."""
     state = work.state[0]
     changed = saturated = 0
@@ -122,6 +127,10 @@ def _keep(work: SolverWorkspace, chosen: np.ndarray, n_active: int) -> None:
         state.spread = min(state.spread * _SPREAD_GROWTH, 1 + _WIDEST_CHOICE * n_active / len(chosen))
     else:
         state.spread = max(state.spread / _SPREAD_GROWTH, 1.0)
+    if 2 * steps > state.block_limit:
+        state.block_limit = min(state.block_limit * 5 // 4, MAX_BLOCK)
+    else:
+        state.block_limit = max(state.block_limit * 9 // 10, FIRST_BLOCK_LIMIT)
 
 
 @bare_helper
@@ -142,6 +151,8 @@ def run_round(kernels: KernelWorkspace, work: SolverWorkspace, active: np.ndarra
     free = extents[0].free + (extents[1].free if state.groups == 2 else 0)
     # A cache with a column for each variable can serve as their matrix, which saves gathering one.
     size = _working_size(n_active, free, state.usual_block, state.caching and n_active == state.cache_columns)
+    if state.caching and size < n_active:
+        size = min(size, state.block_limit)
     newton_size = _working_size(n_active, free, state.max_block, False)
     newton = _is_newtons_turn(work, free, size, newton_size)
     precision = EXACT if newton else state.precision
@@ -173,7 +184,7 @@ def run_round(kernels: KernelWorkspace, work: SolverWorkspace, active: np.ndarra
     else:
         matrix = kernels.queue.caches[state.leader] if in_place else reinterpret(block, np.float32)
         steps = run_smo(matrix, stride, reinterpret(work.smo_vectors, matrix), members, state.groups, goal, max_steps)
-    _keep(work, chosen, n_active)
+    _keep(work, chosen, n_active, steps)
     state.steps += steps
     state.steps_since_newton += steps
     state.rounds += 1

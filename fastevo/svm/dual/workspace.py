@@ -35,6 +35,7 @@ STATE = np.dtype(
         ("steps", "i8"),
         ("depth", "i8"),  # of the active set
         ("block_size", "i8"),
+        ("block_limit", "i8"),  # on a working set that is not in place
         ("spread", "f8"),  # how many violators there are to choose from, for each that is chosen
         ("gap", "f8"),
         ("work_since_progress", "i8"),  # since a gap last halved, in steps on a small working set

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastevo._native.bare import bare_helper, lazy_unit
-from fastevo._native.simd import exp2, full_like, load_panel, minimum, store, tiny_like, width
+from fastevo._native.simd import PANEL_BYTES, exp2, full_like, load_panel, minimum, store, tiny_like, width
 from fastevo.svm.kernel import terms
 
 IDENTITY, EXPONENTIAL, POLYNOMIAL, TANH, TANIMOTO = range(5)
@@ -46,6 +46,12 @@ def _apply_dot_link(link: int, coef0: float, degree: int, count: int, tile: np.n
 
 
 @bare_helper
+def exponential(exponents: Any) -> Any:
+    # Rounding can leave an exponent above 0: by much only between rows that are too far out for float32.
+    return exp2(exponents if 4 * width(exponents) == PANEL_BYTES else minimum(0, exponents))
+
+
+@bare_helper
 def apply_link(kernel: Any, chosen: np.ndarray, column_offsets: np.ndarray, tile: np.ndarray) -> None:
     """Turn a tile of `t` into kernel values. An offset is `-norm / power`, or 0 if the term is a difference."""
     offsets, row_offsets = load_panel(column_offsets, 0), kernel.rows.offsets
@@ -53,7 +59,7 @@ def apply_link(kernel: Any, chosen: np.ndarray, column_offsets: np.ndarray, tile
     if kernel.link == EXPONENTIAL:
         for k in range(len(chosen)):
             exponents = load_panel(tile, k * lanes) + offsets + row_offsets[np.uint64(chosen[k])]
-            store(tile, k * lanes, exp2(minimum(0, exponents)))
+            store(tile, k * lanes, exponential(exponents))
     elif kernel.link == TANIMOTO:
         tiny = tiny_like(offsets)  # It makes 1 of two rows of zeros.
         for k in range(len(chosen)):

@@ -244,7 +244,7 @@ class KernelMatrix:
 
     def _gains_from(self, precision: Precision) -> bool:
         seconds = self.seconds_per_value(precision), self.seconds_per_value()
-        return costs.gains_from_integers(self.n_rows, *seconds, is_exact=precision is GRID)
+        return costs.gains_from_integers(self._rows.X.shape, *seconds, is_exact=precision is GRID)
 
     @cached_property
     def _grid_unit(self) -> float:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fastevo._native.bare import bare_helper, lazy_unit
-from fastevo._native.simd import SQUARE, absolute, full_like, lane_sum, load_eight, load_panel, store, tiny_like, width
+from fastevo._native.simd import SQUARE, absolute, full_like, lane_sum, load_eight, load_panel, prefetch, store, tiny_like, width
 from fastevo._native.words import Term, add_byte_products, add_int16_products, add_term, int32_to_float, reinterpret
+from fastevo.svm.data.dense import read_square
 
 # A difference is negated, and loses no digits however far from the centre the rows lie. An overlap is the same
 # difference plus both values' sizes, which makes it zero where either value is: sparse rows need that.
@@ -17,6 +18,7 @@ PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, ABSOLUTE_OVERLAP,
 INT16_PRODUCT, BYTE_PRODUCT = range(6, 8)
 DIFFERENCES = (SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED)
 ROWS_AT_A_TIME = 6  # They share each load of the panel, and their sums fill three quarters of the registers.
+_COLUMNS_AT_A_TIME = 4  # without a panel
 _WORDS_AT_A_TIME = 256  # of each row, so that this much of the panel stays in the processor's caches
 
 
@@ -175,28 +177,37 @@ def sum_sparse(term: int, rows: Any, chosen: np.ndarray, scale: float, scratch: 
 
 
 @lazy_unit
-def _along(term: Term, row: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    size = len(row)
-    zeros = full_like(load_panel(out, 0), 0)
-    whole = size // width(zeros) * width(zeros)
-    for k in range(SQUARE):
-        total = zeros
-        for first in range(0, whole, width(zeros)):
-            total = add_term(term, total, load_panel(columns, k * size + first), load_panel(row, first))
-        rest = full_like(load_eight(row, 0), 0)
-        for first in range(whole, size, SQUARE):
-            rest = add_term(term, rest, load_eight(columns, k * size + first), load_eight(row, first))
-        out[k] = lane_sum(total) + lane_sum(rest)
+def _along(term: Term, values: np.ndarray, kernel: Any, row: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    center, scale, last = kernel.center, kernel.scale, len(columns) - 1
+    size = len(center)
+    for k in range(0, len(columns), _COLUMNS_AT_A_TIME):
+        a = columns[k] * size
+        b = columns[min(k + 1, last)] * size
+        c = columns[min(k + 2, last)] * size
+        d = columns[min(k + 3, last)] * size
+        sum_a = sum_b = sum_c = sum_d = full_like(load_eight(row, 0), 0)
+        for first in range(0, size, SQUARE):
+            prefetch(values, d + size + _COLUMNS_AT_A_TIME * first)
+            prefetch(values, d + size + _COLUMNS_AT_A_TIME * first + 2 * SQUARE)
+            z, origin = load_eight(row, first), read_square(center, first, size - first)
+            sum_a = add_term(term, sum_a, (read_square(values, a + first, size - first) - origin) * scale, z)
+            sum_b = add_term(term, sum_b, (read_square(values, b + first, size - first) - origin) * scale, z)
+            sum_c = add_term(term, sum_c, (read_square(values, c + first, size - first) - origin) * scale, z)
+            sum_d = add_term(term, sum_d, (read_square(values, d + first, size - first) - origin) * scale, z)
+        out[k] = lane_sum(sum_a)
+        out[k + 1] = lane_sum(sum_b)
+        out[k + 2] = lane_sum(sum_c)
+        out[k + 3] = lane_sum(sum_d)
 
 
 @bare_helper
-def sum_along(term: int, row: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    """Between one row and SQUARE columns, all padded. The lanes run along the features, so nothing is transposed."""
-    if term == PRODUCT:
-        _along(_PRODUCT, row, columns, out)
-    elif term == SQUARED_DIFFERENCE:
-        _along(_SQUARED_DIFFERENCE, row, columns, out)
-    elif term == ABSOLUTE_DIFFERENCE:
-        _along(_ABSOLUTE_DIFFERENCE, row, columns, out)
+def sum_along(values: np.ndarray, kernel: Any, row: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """Between a converted row and columns of the flat `values`, in float64. The lanes run along the features."""
+    if kernel.term == PRODUCT:
+        _along(_PRODUCT, values, kernel, row, columns, out)
+    elif kernel.term == SQUARED_DIFFERENCE:
+        _along(_SQUARED_DIFFERENCE, values, kernel, row, columns, out)
+    elif kernel.term == ABSOLUTE_DIFFERENCE:
+        _along(_ABSOLUTE_DIFFERENCE, values, kernel, row, columns, out)
     else:
-        _along(_CHI_SQUARED, row, columns, out)
+        _along(_CHI_SQUARED, values, kernel, row, columns, out)

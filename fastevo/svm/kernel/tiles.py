@@ -5,7 +5,7 @@ in the first-level cache: sums over the features, the kernel's link function, an
 value does not depend on its place in a tile, so work can be split in any way.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from fastevo._native.simd import (
 )
 from fastevo._native.words import reinterpret
 from fastevo.svm.data.dense import FLOAT32, Elements, padded, read_rows
-from fastevo.svm.kernel.functions import apply_link
+from fastevo.svm.kernel.functions import EXPONENTIAL, apply_link, exponential
 from fastevo.svm.kernel.terms import INT16_PRODUCT, ROWS_AT_A_TIME, sum_along, sum_dense, sum_integers, sum_sparse
 
 DENSE, SPARSE, PRECOMPUTED = range(3)
@@ -70,7 +70,7 @@ class Scratch(NamedTuple):
     converted_rows: np.ndarray  # (rows in a batch, padded words), flat, unless they come packed
     converted_columns: np.ndarray  # (SQUARE, padded words), likewise
     row_starts: np.ndarray  # (rows in a batch,) of their values
-    square_starts: np.ndarray  # (2 * SQUARE,) the same for a square that is transposed, and for the next
+    square_starts: np.ndarray  # (LANES,) the same for a square that is transposed, and for the next
     places: np.ndarray  # sparse only: each feature's place in the panel, or 0 for its row of zeros
 
 
@@ -120,7 +120,7 @@ def _locate(kernel: Kernel, side: Side, chosen: np.ndarray, converted: np.ndarra
 @bare_helper
 def _fill_dense_panel(kernel: Kernel, columns: np.ndarray, scratch: Scratch) -> None:
     """Transpose the first panel's worth of the columns. Spare lanes repeat the last."""
-    side, starts = kernel.columns, scratch.square_starts
+    side, starts = kernel.columns, scratch.square_starts[: 2 * SQUARE]
     lanes = width(load_panel(scratch.panel, 0))
     packed = side.values.kind == PACKED
     values = reinterpret(side.values.memory, scratch.panel) if packed else scratch.converted_columns
@@ -190,7 +190,6 @@ def _fill_tile(kernel: Kernel, rows: np.ndarray, starts: np.ndarray, columns: np
     else:
         values = reinterpret(side.values.memory, scratch.tile) if side.values.kind == PACKED else scratch.converted_rows
         sum_dense(kernel.term, values, starts, kernel.words, scratch.panel, scratch.tile)
-    apply_link(kernel, rows, scratch.column_offsets, scratch.tile)
 
 
 @bare_helper
@@ -228,6 +227,38 @@ def _add_mirror_image(output: Output, first: int, count: int, column: int, tile:
         out[row - output.symmetric_from] = lane_sum(load_panel(tile, (row - first) * lanes) * weights)
 
 
+@bare_helper
+def _add_exponentials(offsets: np.ndarray, rows: np.ndarray, weights: np.ndarray, scratch: Scratch) -> Any:
+    """The link function and one weighted sum in a single pass. Most of a large fit's time is spent here."""
+    column_offsets = load_panel(scratch.column_offsets, 0)
+    total = full_like(column_offsets, 0)
+    for k in range(len(rows)):
+        exponents = load_panel(scratch.tile, k * width(total)) + column_offsets + offsets[np.uint64(rows[k])]
+        total = total + exponential(exponents) * weights[k]
+    return total
+
+
+@bare_helper
+def _finish_tile(
+    kernel: Kernel, scratch: Scratch, rows: np.ndarray, output: Output, place: tuple[int, int, int, int, int]
+) -> None:
+    """Apply the link function, and send the values to the output."""
+    first, count, column, n_columns, segment = place
+    chosen, n_sums = rows[first : first + count], output.targets.shape[1]
+    mirrors = output.symmetric_from != NOT_SYMMETRIC and column < len(rows) and first + count > output.symmetric_from
+    if kernel.link == EXPONENTIAL and n_sums == 1 and not mirrors:
+        total = _add_exponentials(kernel.rows.offsets, chosen, output.weights[first:], scratch)
+        add_to(output.sums, output.targets[segment, 0] + column, total)
+        return
+    apply_link(kernel, chosen, scratch.column_offsets, scratch.tile)
+    if n_sums == 0:
+        _store_tile(output, first, count, column, n_columns, scratch)
+        return
+    _add_tile(output, first, count, column, segment, len(rows), scratch.tile)
+    if mirrors:
+        _add_mirror_image(output, first, count, column, reinterpret(scratch.tile, np.float64))
+
+
 @bare_unit
 def evaluate(kernel: Kernel, scratch: Scratch, rows: np.ndarray, columns: np.ndarray, output: Output) -> None:
     """Compute `K(rows, columns)` into the output."""
@@ -260,12 +291,7 @@ def evaluate(kernel: Kernel, scratch: Scratch, rows: np.ndarray, columns: np.nda
                 count = min(TILE, stop - first, output.ends[segment] - first)
                 starts = scratch.row_starts[first - batch_start : first - batch_start + count]
                 _fill_tile(kernel, rows[first : first + count], starts, in_panel, scratch)
-                if output.targets.shape[1] == 0:
-                    _store_tile(output, first, count, column, len(in_panel), scratch)
-                else:
-                    _add_tile(output, first, count, column, segment, len(rows), scratch.tile)
-                    if symmetric and column < len(rows):
-                        _add_mirror_image(output, first, count, column, reinterpret(scratch.tile, np.float64))
+                _finish_tile(kernel, scratch, rows, output, (first, count, column, len(in_panel), segment))
                 first += count
             if kernel.storage == SPARSE:
                 _forget_places(kernel.columns, in_panel, scratch.places)
@@ -278,23 +304,24 @@ def evaluate_now(kernel: Kernel, scratch: Scratch, rows: np.ndarray, columns: np
 
 
 @bare_jit
-def evaluate_few(kernel: Kernel, scratch: Scratch, rows: np.ndarray, columns: np.ndarray, block: np.ndarray) -> None:
-    """Store `K(rows, columns)` in float64, for so few dense rows that transposing the columns would not pay."""
-    tile, size = scratch.tile, padded(kernel.words)
+def evaluate_few(kernel: Kernel, scratch: Scratch, rows: np.ndarray, values: np.ndarray, block: np.ndarray) -> None:
+    """Store K between a few dense rows and all the columns, in float64. Transposing those would not pay.
+
+    `values` are the columns' own, flat and in their own type.
+    """
+    tile, size, columns = scratch.tile, padded(kernel.words), scratch.square_starts
     lanes = width(load_panel(tile, 0))
     read_rows(kernel.rows.values, rows, kernel.center, kernel.scale, scratch.converted_rows)
-    for offset in range(0, len(columns), lanes):
-        in_panel = columns[offset : offset + lanes]
-        for lane in range(0, len(in_panel), SQUARE):
-            chosen = in_panel[lane : lane + SQUARE]
-            read_rows(kernel.columns.values, chosen, kernel.center, kernel.scale, scratch.converted_columns)
-            for k in range(len(rows)):
-                row = scratch.converted_rows[k * size : (k + 1) * size]
-                sum_along(kernel.term, row, scratch.converted_columns, tile[k * lanes + lane :])
+    for first in range(0, len(kernel.columns.offsets), lanes):
+        in_panel = columns[: min(lanes, len(kernel.columns.offsets) - first)]
+        for lane in range(len(in_panel)):
+            in_panel[lane] = first + lane
+        for k in range(len(rows)):
+            sum_along(values, kernel, scratch.converted_rows[k * size :], in_panel, tile[k * lanes :])
         _gather(kernel.columns.offsets, in_panel, scratch.column_offsets)
         apply_link(kernel, rows, scratch.column_offsets, tile)
         for k in range(len(rows)):
-            store(block, k * block.shape[1] + offset, load_panel(tile, k * lanes))
+            store(block, k * block.shape[1] + first, load_panel(tile, k * lanes))
 
 
 @lazy_unit

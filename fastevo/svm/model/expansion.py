@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from fastevo._native.bare import bare_jit
 from fastevo.svm import costs
+from fastevo.svm.data.dense import ELEMENT_TYPES
 from fastevo.svm.data.rows import UsedColumns, centered, linear_center, read_only
 from fastevo.svm.dual.formulations import Solution, pair_of_coefficient
 from fastevo.svm.kernel.blocks import kernel_block, new_scratch, weighted_sums
@@ -185,6 +186,12 @@ class KernelExpansion(Expansion):
             return [each for each in offered if each.integer_type is not None and only_winners]
         return offered
 
+    @cached_property
+    def _flat_vectors(self) -> np.ndarray:
+        values = self._matrix.kernel(FLOAT64).rows.values
+        dtype = ELEMENT_TYPES[values.kind]
+        return values.memory.view(np.uint8 if dtype is np.bool_ else dtype)
+
     def _scratch(self, kernel: Kernel, precision: Precision, n_rows: int) -> Scratch:
         return new_scratch(kernel, self._matrix.n_features, precision.float_type, n_rows)
 
@@ -206,7 +213,7 @@ class KernelExpansion(Expansion):
         except IndexError:
             scratch = self._scratch(mirrored, FLOAT64, _FEW_ROWS)
         block = np.empty((len(chosen), row_stride(self._n_support)))
-        evaluate_few(mirrored, scratch, chosen, self._all, block)
+        evaluate_few(mirrored, scratch, chosen, self._flat_vectors, block)
         self._idle_scratch.append(scratch)
         return self.weigh(block)
 
