@@ -1,6 +1,6 @@
 """One large fit in a process of its own, so that its peak memory can be read. Linux only.
 
-usage: python -m bench.svm_large ROWS|fashion CONTENDER
+usage: python -m bench.svm_large ROWS|ROWS-noisy|fashion CONTENDER
 """
 
 import json
@@ -30,7 +30,9 @@ def megabytes(field):
 
 
 def main(size, contender):
-    X, y = read("fashion", None) if size == "fashion" else generated(int(size) + TEST_ROWS)
+    X, y = read("fashion", None) if size == "fashion" else generated(int(size.removesuffix("-noisy")) + TEST_ROWS)
+    if size.endswith("-noisy"):  # A tenth of the labels are flipped, which makes a third of the rows support vectors.
+        y = y ^ (np.random.default_rng(1).random(len(y)) < 0.1)
     X = X.astype(CONTENDERS[contender].dtype, copy=False)
     model = CONTENDERS[contender].build("SVC", {"C": 10} if size == "fashion" else {})
     model.fit(X[:2000], y[:2000])

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.full, pytest.mark.skipif(sys.platform != "linux", reas
 
 
 @pytest.mark.parametrize("contender", ["scikit-learn", "intelex float32", "fastevo"])
-@pytest.mark.parametrize("size", ["10000", "100000", "1000000", "fashion"])
+@pytest.mark.parametrize("size", ["10000", "100000", "1000000", "300000-noisy", "fashion"])
 def test_large_fit(record, size, contender):
     if size == "fashion" and not FASHION_FOLDER.exists():
         pytest.skip("Fashion-MNIST is not installed")
@@ -31,5 +31,5 @@ def test_large_fit(record, size, contender):
         figures = {"seconds": f"over {PEER_SECONDS}"}
     record("Large SVM fits", f"{size}, {contender}", **figures)
     if contender == "fastevo":
-        rows = 60_000 if size == "fashion" else int(size)
+        rows = 60_000 if size == "fashion" else int(size.removesuffix("-noisy"))
         assert figures["peak MB"] - figures["model MB"] < figures["data MB"] + 200 + 200 * rows / 2**20 + 100

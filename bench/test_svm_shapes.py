@@ -17,10 +17,11 @@ def precomputed():
 
 
 SHAPES = {
-    "6,000 x 768": (lambda: classes(6000, 768), {}),
-    "1,500 x 5,000": (lambda: classes(1500, 5000), {}),
     "precomputed, 4,000 rows": (precomputed, {"kernel": "precomputed"}),
     "100 classes, 4,000 x 30": (lambda: make_blobs(4000, 30, centers=100, cluster_std=6, random_state=0), {}),
+    "100 classes, 4,000 x 512": (lambda: make_blobs(4000, 512, centers=100, cluster_std=20, random_state=0), {}),
+    "300 x 12,000": (lambda: classes(300, 12_000), {}),
+    "linear, 4,000 x 768": (lambda: classes(4000, 768), {"kernel": "linear", "C": 1e-3}),
 }
 answers = {}
 

@@ -13,6 +13,7 @@ LINK_TERMS = 12  # The link function and the weighting of a value cost as much a
 LOOKUP_TERMS = 16.0  # reading one from a stored matrix this many,
 SPARSE_TERM = 3.5  # and a term of a sparse row,
 DIFFERENCE_TERM = 2  # or of a difference.
+SPARSE_OVERHEAD = 25  # terms for each value, to fill the panel and for rows of uneven length
 SECONDS_PER_CACHED_VALUE = 1e-10
 SECONDS_PER_GATHERED_VALUE = 2.5e-9  # from cached rows that are too long for the processor's own caches, with
 LONG_CACHED_ROW = 2048  # more values than this
@@ -31,6 +32,7 @@ PARTS_PER_THREAD = 6  # which evens out the work
 MODEST_VALUES = 2**23  # A dense copy of fewer costs little memory.
 _TINY_VALUES = 4096  # Data this small are dense, whatever they hold.
 _SPARSE_BELOW = 0.18  # share of non-zero values under which skipping the zeros pays
+_MAY_PACK_ABOVE = 0.06  # share from which dense bytes may beat it all the same
 _DENSE_IS_SMALLER = 2 / 3  # share of non-zero values from which a dense copy takes less memory
 _LEAST_PACKED_ROWS = 256
 _LEAST_PACKED_VALUES = 2**17  # Integers would save fewer less than their code takes to load.
@@ -73,7 +75,7 @@ def is_better_dense(non_zeros: int, size: int) -> bool:
     """Whether to make a dense copy of sparse input."""
     if size > MODEST_VALUES:
         return non_zeros > _DENSE_IS_SMALLER * size
-    return not is_better_sparse(non_zeros, size)
+    return size <= _TINY_VALUES or non_zeros > _MAY_PACK_ABOVE * size
 
 
 def may_pack(size: int, copied_bytes: int) -> bool:

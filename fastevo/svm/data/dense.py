@@ -25,6 +25,7 @@ ELEMENT_TYPES = (
     np.int64,
 )
 FLOAT64, FLOAT32, _UINT8, _BOOL, _INT8, _UINT16, _INT16, _UINT32, _INT32, _INT64 = range(len(ELEMENT_TYPES))
+_KINDS = {np.dtype(element): kind for kind, element in enumerate(ELEMENT_TYPES)}
 _BUFFER_VALUES = 2048  # A pass converts this many at a time, which stay in the first-level cache.
 _ROWS_AHEAD = 2  # that memory is asked for
 _PART_VALUES = 2**20  # A thread takes this many at a time.
@@ -38,7 +39,7 @@ class Elements(NamedTuple):
 
 
 def elements(array: np.ndarray) -> Elements:
-    return Elements(read_only(array, array.dtype).view(np.uint8), ELEMENT_TYPES.index(array.dtype.type))
+    return Elements(read_only(array, array.dtype).view(np.uint8), _KINDS[array.dtype])
 
 
 @bare_helper

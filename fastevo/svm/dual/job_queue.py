@@ -151,6 +151,8 @@ def _panels_per_item(job: Any, panels: int, threads: int, seconds_per_value: flo
     panel_seconds = (job.n_rows + _PANEL_ROWS) * LANES * seconds_per_value
     least_seconds, most_seconds = SECONDS_PER_SHARED_ITEM
     even_share = panels // (1 + PARTS_PER_THREAD * (threads - 1))
+    if job.symmetric_from != NOT_SYMMETRIC:  # The items shrink as they go, which evens out the work by itself.
+        even_share = min(2 * even_share, panels)
     share = min(even_share, _MOST_ITEM_PANELS, int(most_seconds / panel_seconds))
     return max(share, int(least_seconds / panel_seconds) + 1)
 

@@ -6,7 +6,7 @@ most wants to rise; the second finds the partner whose fall gains the most.
 
 import numpy as np
 
-from fastevo._native.bare import bare_helper, lazy_unit
+from fastevo._native.bare import bare_helper
 from fastevo._native.simd import (
     float_limits,
     full_like,
@@ -38,7 +38,7 @@ def _set_barriers(barriers: np.ndarray, stride: int, members: np.ndarray, k: int
     barriers[np.uint64((2 * member.group + 1) * stride + k)] = 0 if member.alpha > member.low else far
 
 
-@lazy_unit
+@bare_helper
 def run_smo(
     matrix: np.ndarray, stride: int, vectors: np.ndarray, members: np.ndarray, groups: int, goal: float, max_steps: int
 ) -> int:

@@ -5,7 +5,7 @@ The constants were tuned on the workloads in `bench/`.
 
 import numpy as np
 
-from fastevo._native.bare import bare_helper, bare_unit
+from fastevo._native.bare import bare_helper, bare_unit, lazy_unit
 from fastevo._native.words import reinterpret
 from fastevo.svm import costs
 from fastevo.svm.dual.gradient import NOISE_FLOOR, update_gradient
@@ -55,7 +55,7 @@ def _working_size(n_active: int, free: int, largest: int, in_place: bool) -> int
     return n_active if n_active <= min(whole, largest) else size
 
 
-@bare_unit
+@lazy_unit
 def _choose(work: SolverWorkspace, active: np.ndarray, size: int, free: int, newton: bool) -> int:
     """Fill in a working set of up to `size` variables, fewer than are active, and return their number."""
     state, variables, chosen = work.state[0], work.variables, work.chosen
@@ -145,6 +145,23 @@ def _is_newtons_turn(work: SolverWorkspace, free: int, size: int, newton_size: i
 
 
 @bare_unit
+def _solve_narrowly(work: SolverWorkspace, matrix: np.ndarray, members: np.ndarray, goal: float, max_steps: int) -> int:
+    vectors = reinterpret(work.smo_vectors, matrix)
+    return run_smo(matrix, row_stride(len(members)), vectors, members, work.state[0].groups, goal, max_steps)
+
+
+@lazy_unit
+def _solve_exactly(
+    work: SolverWorkspace, matrix: np.ndarray, members: np.ndarray, newton: bool, goal: float, max_steps: int
+) -> int:
+    state, stride = work.state[0], row_stride(len(members))
+    if newton:
+        run_newton(work.newton, matrix, stride, members, work.chosen_saved)
+        state.steps_since_newton = 0
+    return run_smo(matrix, stride, work.smo_vectors, members, state.groups, goal, max_steps)
+
+
+@bare_unit
 def run_round(kernels: KernelWorkspace, work: SolverWorkspace, active: np.ndarray, goal: float) -> bool:
     """Bring the active variables closer to a gap of `goal`. Returns whether the precision in use was up to it."""
     state, extents, n_active = work.state[0], work.variables.extents, len(active)
@@ -175,15 +192,12 @@ def run_round(kernels: KernelWorkspace, work: SolverWorkspace, active: np.ndarra
     # The steps may take about as long as the round's other work, and then shrinking gets its turn.
     max_steps = 4 * size + 3 * size * n_active // (_STEP_OVERHEAD + size)
     max_steps = min(max_steps, _MOST_ROUND_STEPS, state.max_steps - state.steps)
-    block, stride = kernels.queue.blocks[state.leader], row_stride(size)
-    if newton:
-        run_newton(work.newton, block, stride, members, work.chosen_saved)
-        state.steps_since_newton = 0
+    block = kernels.queue.blocks[state.leader]
     if precision == EXACT:
-        steps = run_smo(block, stride, work.smo_vectors, members, state.groups, goal, max_steps)
+        steps = _solve_exactly(work, block, members, newton, goal, max_steps)
     else:
         matrix = kernels.queue.caches[state.leader] if in_place else reinterpret(block, np.float32)
-        steps = run_smo(matrix, stride, reinterpret(work.smo_vectors, matrix), members, state.groups, goal, max_steps)
+        steps = _solve_narrowly(work, matrix, members, goal, max_steps)
     _keep(work, chosen, n_active, steps)
     state.steps += steps
     state.steps_since_newton += steps

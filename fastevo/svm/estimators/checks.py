@@ -90,17 +90,17 @@ def check_rows(
     It keeps its type if that is among `dtypes`, and otherwise gets the first of them. Without `finite`, the caller
     checks that of a plain array, in a pass that it makes anyway.
     """
-    # scikit-learn's checks take longer than a small fit, and have nothing to say about such an array.
-    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.type in dtypes and X.dtype.isnative
-    fits = (
-        is_plain and not hasattr(estimator, "feature_names_in_") and (reset or X.shape[1] == estimator.n_features_in_)
-    )
-    if fits and (not finite or _has_finite_sum(X)):
-        if reset:
-            estimator.n_features_in_ = X.shape[1]
-        return X
-    if sp.issparse(X) and X.format == "csr" and X.ndim == 2:
+    is_csr = not isinstance(X, np.ndarray) and sp.issparse(X) and X.format == "csr" and X.ndim == 2
+    if is_csr:
         X = canonical_csr(X)
+    # scikit-learn's checks take longer than a small fit, and have nothing to say about such input.
+    is_plain = (is_csr or type(X) is np.ndarray) and X.ndim == 2 and min(X.shape) and X.dtype in dtypes
+    if is_plain and not hasattr(estimator, "feature_names_in_") and (reset or X.shape[1] == estimator.n_features_in_):
+        values = X.data if is_csr else X
+        if (not finite and not is_csr) or _has_finite_sum(values):
+            if reset:
+                estimator.n_features_in_ = X.shape[1]
+            return X
     X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=list(dtypes))
     return canonical_csr(X) if sp.issparse(X) else X
 

@@ -2,27 +2,29 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 
+from fastevo._native.dispatch import compile_lazy_units
 from fastevo._native.threads import usable_threads
 from fastevo._stored import State
 from fastevo.svm.data.dense import ELEMENT_TYPES
 from fastevo.svm.data.rows import canonical_csr
 from fastevo.svm.dual import programs
 from fastevo.svm.dual.formulations import Solution, solve_one_class
-from fastevo.svm.dual.outer_loop import TINY_ROWS
 from fastevo.svm.dual.plans import NO_STEP_LIMIT, SolverLimits
 from fastevo.svm.dual.solver import Solver
 from fastevo.svm.estimators.base import BaseSVM
 from fastevo.svm.estimators.checks import as_sparse, check_kernel_result, check_rows, check_weights, count_rows
 from fastevo.svm.estimators.export import every_entry_stored, to_sklearn
 from fastevo.svm.estimators.stored import CLASSIFIER_FIELDS, check_model, from_format_1
+from fastevo.svm.kernel.blocks import kernel_values
 from fastevo.svm.kernel.functions import FUNCTIONS, KernelSpec
 from fastevo.svm.kernel.matrix import OVERFLOW_MESSAGE, KernelMatrix, scale_gamma
+from fastevo.svm.kernel.precision import FLOAT32, GRID, INT16
 from fastevo.svm.model.predictor import Finish, Predictor
 from fastevo.svm.report import FitReport
 
@@ -37,11 +39,17 @@ _SHORTFALLS = {
 }
 
 
+@cache
 def compile_solver() -> None:
-    """Compile or load the solver now, so that a fit's clock does not include it."""
-    X = np.random.default_rng(0).normal(size=(TINY_ROWS + 1, 2))
-    matrix = KernelMatrix(KernelSpec("rbf", scale_gamma("rbf", X)), X)
+    """Compile or load all of the solver now, so that a fit's clock does not include it."""
+    X = np.eye(100)  # mostly zeros, and on a grid
+    matrix = KernelMatrix(KernelSpec("rbf"), X)
     solve_one_class(Solver(matrix, SolverLimits()), np.ones(len(X)), 0.1, 0.5)
+    for precision in (GRID, INT16):
+        matrix.kernel(precision)
+    kernel_values(KernelMatrix(KernelSpec("rbf"), X[:2, :2]), 1, FLOAT32)
+    kernel_values(matrix, 1)
+    compile_lazy_units()
 
 
 class KernelMachine(BaseSVM):

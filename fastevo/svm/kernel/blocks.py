@@ -51,7 +51,7 @@ def new_scratch(kernel: Kernel, n_features: int, float_type: type, n_rows: int) 
     rows_start = columns_start + SQUARE * words
     memory = aligned_empty(rows_start + batch * converted_words, float_type)
     memory[tile_start:rows_start] = 0  # Unused lanes would be slow if they held subnormal numbers.
-    starts = np.empty(batch + LANES, np.int64)
+    starts = np.zeros(batch + LANES + SQUARE, np.int64)
     return Scratch(
         panel=memory[:tile_start],
         tile=memory[tile_start:offsets_start],
@@ -60,7 +60,7 @@ def new_scratch(kernel: Kernel, n_features: int, float_type: type, n_rows: int) 
         converted_rows=memory[rows_start:],
         converted_columns=memory[columns_start:rows_start],
         row_starts=starts[:batch],
-        square_starts=starts[batch:],
+        column_starts=starts[batch:],
         places=np.zeros(n_features if kernel.storage == SPARSE else 0, np.uint32),
     )
 

@@ -27,22 +27,30 @@ class KernelSpec(NamedTuple):
     degree: int = 3
 
 
+@bare_helper
+def _power(base: Any, degree: int) -> Any:
+    result = full_like(base, 1)
+    while degree:
+        if degree & 1:
+            result = result * base
+        base = base * base
+        degree >>= 1
+    return result
+
+
 @lazy_unit
-def _apply_dot_link(link: int, coef0: float, degree: int, count: int, tile: np.ndarray) -> None:
-    lanes = width(load_panel(tile, 0))
-    for k in range(count):
-        base = load_panel(tile, k * lanes) + coef0
-        if link == TANH:
-            values = 1 - 2 / (1 + exp2(minimum(_LARGEST_TANH_EXPONENT, base * (2 * _LOG2_E))))
-        else:
-            values = full_like(base, 1)
-            remaining = degree
-            while remaining:
-                if remaining & 1:
-                    values = values * base
-                base = base * base
-                remaining >>= 1
-        store(tile, k * lanes, values)
+def _apply_other_link(kernel: Any, chosen: np.ndarray, column_offsets: np.ndarray, tile: np.ndarray) -> None:
+    offsets = load_panel(column_offsets, 0)
+    for k in range(len(chosen)):
+        t = load_panel(tile, k * width(offsets))
+        if kernel.link == POLYNOMIAL:
+            values = _power(t + kernel.coef0, kernel.degree)
+        elif kernel.link == TANH:
+            values = 1 - 2 / (1 + exp2(minimum(_LARGEST_TANH_EXPONENT, (t + kernel.coef0) * (2 * _LOG2_E))))
+        else:  # TANIMOTO. The tiny number makes 1 of two rows of zeros.
+            union = (offsets + kernel.rows.offsets[np.uint64(chosen[k])]) * -2 - t
+            values = (t + tiny_like(t)) / (union + tiny_like(t))
+        store(tile, k * width(offsets), values)
 
 
 @bare_helper
@@ -60,14 +68,8 @@ def apply_link(kernel: Any, chosen: np.ndarray, column_offsets: np.ndarray, tile
         for k in range(len(chosen)):
             exponents = load_panel(tile, k * lanes) + offsets + row_offsets[np.uint64(chosen[k])]
             store(tile, k * lanes, exponential(exponents))
-    elif kernel.link == TANIMOTO:
-        tiny = tiny_like(offsets)  # It makes 1 of two rows of zeros.
-        for k in range(len(chosen)):
-            dots = load_panel(tile, k * lanes)
-            union = (offsets + row_offsets[np.uint64(chosen[k])]) * -2 - dots
-            store(tile, k * lanes, (dots + tiny) / (union + tiny))
     elif kernel.link != IDENTITY:
-        _apply_dot_link(kernel.link, kernel.coef0, kernel.degree, len(chosen), tile)
+        _apply_other_link(kernel, chosen, column_offsets, tile)
 
 
 type Bound = Callable[[KernelSpec, np.ndarray], Any]  # of the rows' norms

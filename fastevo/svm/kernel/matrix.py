@@ -146,6 +146,10 @@ class KernelMatrix:
             return linear_center(X)
         return np.zeros(self.n_features)
 
+    @property
+    def holds_dense_rows(self) -> bool:
+        return isinstance(self._rows.X, np.ndarray)
+
     @cached_property
     def is_centered(self) -> bool:
         return bool(self.center.any())
@@ -173,7 +177,7 @@ class KernelMatrix:
         """Other rows, ready for `against`."""
         self._check_signs(Z)
         Z, unused_norms = self._columns.narrow(Z, self.function.power)
-        return self._measure(Z.toarray() if sp.issparse(Z) and self.storage != SPARSE else Z, unused_norms, 1)
+        return self._measure(Z.toarray() if sp.issparse(Z) and self.holds_dense_rows else Z, unused_norms, 1)
 
     def with_values(self, values: np.ndarray) -> KernelMatrix:
         """The same matrix, looked up in `values`. Unlike a user's matrix, it is known to survive float32."""
@@ -222,8 +226,10 @@ class KernelMatrix:
         """Roughly what one kernel value costs. Only ratios matter, so any processor can use it."""
         if precision.integer_type is not None:
             return costs.seconds_per_value(self.n_features / precision.features_per_word)
-        factor = costs.DIFFERENCE_TERM if self.term != terms.PRODUCT else 1
-        return costs.seconds_per_value(factor * self._terms_per_value) * (2 if precision is FLOAT64 else 1)
+        count = self._terms_per_value * (1 if self.term == terms.PRODUCT else costs.DIFFERENCE_TERM)
+        if self.storage == SPARSE:
+            count += costs.SPARSE_OVERHEAD
+        return costs.seconds_per_value(count) * (2 if precision is FLOAT64 else 1)
 
     @cached_property
     def narrow_precisions(self) -> list[Precision]:
@@ -233,7 +239,7 @@ class KernelMatrix:
         if (
             self.term != terms.PRODUCT
             or not self.function.input_error
-            or sp.issparse(self._rows.X)
+            or not self.holds_dense_rows
             or not self._may_copy
         ):
             return [FLOAT32]

@@ -7,8 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from fastevo._native.bare import bare_helper, lazy_unit
-from fastevo._native.simd import SQUARE, absolute, full_like, lane_sum, load_eight, load_panel, prefetch, store, tiny_like, width
+from fastevo._native.bare import bare_helper, bare_unit, lazy_unit
+from fastevo._native.simd import (
+    SQUARE,
+    absolute,
+    full_like,
+    lane_sum,
+    load_eight,
+    load_panel,
+    prefetch,
+    store,
+    tiny_like,
+    width,
+)
 from fastevo._native.words import Term, add_byte_products, add_int16_products, add_term, int32_to_float, reinterpret
 from fastevo.svm.data.dense import read_square
 
@@ -19,7 +30,7 @@ INT16_PRODUCT, BYTE_PRODUCT = range(6, 8)
 DIFFERENCES = (SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED)
 ROWS_AT_A_TIME = 6  # They share each load of the panel, and their sums fill three quarters of the registers.
 _COLUMNS_AT_A_TIME = 4  # without a panel
-_WORDS_AT_A_TIME = 256  # of each row, so that this much of the panel stays in the processor's caches
+_WORDS_AT_A_TIME = 1024  # of each row, so that this much of the panel stays in the processor's caches
 
 
 @bare_helper
@@ -72,8 +83,8 @@ _INT16_PRODUCT = Term(_int16_product)
 _BYTE_PRODUCT = Term(_byte_product)
 
 
-@lazy_unit
-def _dense(
+@bare_helper
+def _sum_dense(
     term: Term, values: np.ndarray, starts: np.ndarray, words: int, panel: np.ndarray, tile: np.ndarray, fresh: bool
 ) -> None:
     """Each row is `words` of the `values`, from its start. Unless `fresh`, the sums go on from those in the tile."""
@@ -113,11 +124,20 @@ def _dense(
             store(tile, (k + 5) * lanes, sum_f)
 
 
-@bare_helper
-def sum_dense(term: int, values: np.ndarray, starts: np.ndarray, words: int, panel: Any, tile: Any) -> None:
-    if term == PRODUCT:
-        _dense(_PRODUCT, values, starts, words, panel, tile, True)
-    elif term == SQUARED_DIFFERENCE:
+@bare_unit
+def sum_products(values: np.ndarray, starts: np.ndarray, words: int, panel: np.ndarray, tile: np.ndarray) -> None:
+    """The term that most fits use, and so is compiled without waiting to be reached."""
+    _sum_dense(_PRODUCT, values, starts, words, panel, tile, True)
+
+
+@lazy_unit
+def _dense(term: Term, values: np.ndarray, starts: np.ndarray, words: int, panel: Any, tile: Any, fresh: bool) -> None:
+    _sum_dense(term, values, starts, words, panel, tile, fresh)
+
+
+@lazy_unit
+def sum_differences(term: int, values: np.ndarray, starts: np.ndarray, words: int, panel: Any, tile: Any) -> None:
+    if term == SQUARED_DIFFERENCE:
         _dense(_SQUARED_DIFFERENCE, values, starts, words, panel, tile, True)
     elif term == ABSOLUTE_DIFFERENCE:
         _dense(_ABSOLUTE_DIFFERENCE, values, starts, words, panel, tile, True)

@@ -25,13 +25,24 @@ from fastevo._native.simd import (
 from fastevo._native.words import reinterpret
 from fastevo.svm.data.dense import FLOAT32, Elements, padded, read_rows
 from fastevo.svm.kernel.functions import EXPONENTIAL, apply_link, exponential
-from fastevo.svm.kernel.terms import INT16_PRODUCT, ROWS_AT_A_TIME, sum_along, sum_dense, sum_integers, sum_sparse
+from fastevo.svm.kernel.terms import (
+    INT16_PRODUCT,
+    PRODUCT,
+    ROWS_AT_A_TIME,
+    sum_along,
+    sum_differences,
+    sum_integers,
+    sum_products,
+    sum_sparse,
+)
 
 DENSE, SPARSE, PRECOMPUTED = range(3)
 PACKED = -1  # the kind of elements that are centred, scaled and in the scratch's precision already
 LANES = PANEL_BYTES // 4  # Buffers are padded to whole panels of float32, and so of float64.
 TILE = ROWS_AT_A_TIME * SQUARE  # rows
 NOT_SYMMETRIC = -1
+_CACHE_LINE_WORDS = 16
+_SHORT_ROW = 48  # words: the processor fetches several such rows at once without being asked
 
 
 class Side(NamedTuple):
@@ -70,7 +81,7 @@ class Scratch(NamedTuple):
     converted_rows: np.ndarray  # (rows in a batch, padded words), flat, unless they come packed
     converted_columns: np.ndarray  # (SQUARE, padded words), likewise
     row_starts: np.ndarray  # (rows in a batch,) of their values
-    square_starts: np.ndarray  # (LANES,) the same for a square that is transposed, and for the next
+    column_starts: np.ndarray  # (LANES + SQUARE,) likewise
     places: np.ndarray  # sparse only: each feature's place in the panel, or 0 for its row of zeros
 
 
@@ -112,26 +123,30 @@ def _locate(kernel: Kernel, side: Side, chosen: np.ndarray, converted: np.ndarra
     packed = side.values.kind == PACKED
     if not packed:
         read_rows(side.values, chosen, kernel.center, kernel.scale, converted)
-    for k in range(len(starts)):
-        place = min(k, len(chosen) - 1)
-        starts[k] = chosen[place] * side.stride if packed else place * padded(kernel.words)
+    for k in range(len(chosen)):
+        starts[k] = chosen[k] * side.stride if packed else k * padded(kernel.words)
+    for k in range(len(chosen), len(starts)):
+        starts[k] = starts[len(chosen) - 1]
 
 
-@bare_helper
+@bare_unit
 def _fill_dense_panel(kernel: Kernel, columns: np.ndarray, scratch: Scratch) -> None:
-    """Transpose the first panel's worth of the columns. Spare lanes repeat the last."""
-    side, starts = kernel.columns, scratch.square_starts[: 2 * SQUARE]
-    lanes = width(load_panel(scratch.panel, 0))
+    """Transpose a panel of columns. Spare lanes repeat the last."""
+    side, starts, panel = kernel.columns, scratch.column_starts, scratch.panel
+    lanes = width(load_panel(panel, 0))
     packed = side.values.kind == PACKED
-    values = reinterpret(side.values.memory, scratch.panel) if packed else scratch.converted_columns
+    values = reinterpret(side.values.memory, panel) if packed else scratch.converted_columns
+    if packed:
+        _locate(kernel, side, columns, values, starts[:lanes])
     for lane in range(0, lanes, SQUARE):
-        # Packed columns cost nothing to locate, so the next square's are too, and fetched ahead.
-        chosen = columns[min(lane, len(columns) - 1) : lane + (2 * SQUARE if packed else SQUARE)]
-        _locate(kernel, side, chosen, scratch.converted_columns, starts)
+        if not packed:
+            chosen = columns[min(lane, len(columns) - 1) : lane + SQUARE]
+            _locate(kernel, side, chosen, values, starts[lane : lane + SQUARE])
         for first in range(0, kernel.words, SQUARE):
-            for k in range(SQUARE, 2 * SQUARE):
-                prefetch(values, starts[k] + first)
-            transpose(values, starts, first, scratch.panel, first * lanes + lane, lanes)
+            if kernel.words > _SHORT_ROW and first % _CACHE_LINE_WORDS == 0:
+                for k in range(lane + SQUARE, lane + 2 * SQUARE):
+                    prefetch(values, starts[k] + first)
+            transpose(values, starts[lane:], first, panel, first * lanes + lane, lanes)
 
 
 @lazy_unit
@@ -172,29 +187,40 @@ def _look_up(values: np.ndarray, stride: int, rows: np.ndarray, columns: np.ndar
 @bare_helper
 def _gather(values: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` with the chosen values, if there are any to choose from, and then with repeats of the last."""
-    for lane in range(len(out) if len(values) else 0):
-        out[lane] = values[np.uint64(chosen[np.uint64(min(lane, len(chosen) - 1))])]
+    if len(values):
+        store(out, 0, full_like(load_panel(out, 0), values[chosen[-1]]))
+        for lane in range(len(chosen)):
+            out[lane] = values[np.uint64(chosen[lane])]
+
+
+@lazy_unit
+def _fill_other_tile(kernel: Kernel, rows: np.ndarray, columns: np.ndarray, scratch: Scratch) -> None:
+    side = kernel.rows
+    if kernel.storage == SPARSE:
+        sum_sparse(kernel.term, side, rows, kernel.scale, scratch)
+    elif side.values.kind == FLOAT32:
+        _look_up(reinterpret(side.values.memory, np.float32), side.stride, rows, columns, scratch.tile)
+    else:
+        _look_up(reinterpret(side.values.memory, np.float64), side.stride, rows, columns, scratch.tile)
 
 
 @bare_helper
 def _fill_tile(kernel: Kernel, rows: np.ndarray, starts: np.ndarray, columns: np.ndarray, scratch: Scratch) -> None:
     side = kernel.rows
-    if kernel.storage == SPARSE:
-        sum_sparse(kernel.term, side, rows, kernel.scale, scratch)
-    elif kernel.storage == PRECOMPUTED and side.values.kind == FLOAT32:
-        _look_up(reinterpret(side.values.memory, np.float32), side.stride, rows, columns, scratch.tile)
-    elif kernel.storage == PRECOMPUTED:
-        _look_up(reinterpret(side.values.memory, np.float64), side.stride, rows, columns, scratch.tile)
+    values = reinterpret(side.values.memory, scratch.tile) if side.values.kind == PACKED else scratch.converted_rows
+    if kernel.storage != DENSE:
+        _fill_other_tile(kernel, rows, columns, scratch)
+    elif kernel.term == PRODUCT:
+        sum_products(values, starts, kernel.words, scratch.panel, scratch.tile)
     elif kernel.term >= INT16_PRODUCT:
         sum_integers(kernel.term, side, rows, starts, kernel.words, scratch)
     else:
-        values = reinterpret(side.values.memory, scratch.tile) if side.values.kind == PACKED else scratch.converted_rows
-        sum_dense(kernel.term, values, starts, kernel.words, scratch.panel, scratch.tile)
+        sum_differences(kernel.term, values, starts, kernel.words, scratch.panel, scratch.tile)
 
 
 @bare_helper
 def _store_tile(output: Output, first: int, count: int, column: int, n_columns: int, scratch: Scratch) -> None:
-    tile, block, starts = scratch.tile, output.block, scratch.square_starts
+    tile, block, starts = scratch.tile, output.block, scratch.column_starts
     lanes = width(load_panel(tile, 0))
     for k in range(count):
         store(block, (first + k) * output.stride + column, load_panel(tile, k * lanes))
@@ -238,7 +264,7 @@ def _add_exponentials(offsets: np.ndarray, rows: np.ndarray, weights: np.ndarray
     return total
 
 
-@bare_helper
+@bare_unit
 def _finish_tile(
     kernel: Kernel, scratch: Scratch, rows: np.ndarray, output: Output, place: tuple[int, int, int, int, int]
 ) -> None:
@@ -282,7 +308,7 @@ def evaluate(kernel: Kernel, scratch: Scratch, rows: np.ndarray, columns: np.nda
             if kernel.storage == SPARSE:
                 _fill_sparse_panel(kernel.columns, in_panel, scratch)
             elif kernel.storage == DENSE:
-                _fill_dense_panel(kernel, columns[offset:], scratch)
+                _fill_dense_panel(kernel, in_panel, scratch)
             first = batch_start
             segment = 0
             while first < stop:
@@ -309,7 +335,7 @@ def evaluate_few(kernel: Kernel, scratch: Scratch, rows: np.ndarray, values: np.
 
     `values` are the columns' own, flat and in their own type.
     """
-    tile, size, columns = scratch.tile, padded(kernel.words), scratch.square_starts
+    tile, size, columns = scratch.tile, padded(kernel.words), scratch.column_starts
     lanes = width(load_panel(tile, 0))
     read_rows(kernel.rows.values, rows, kernel.center, kernel.scale, scratch.converted_rows)
     for first in range(0, len(kernel.columns.offsets), lanes):

@@ -172,7 +172,7 @@ class KernelExpansion(Expansion):
 
     def cost_of_a_row(self, X: Any) -> tuple[float, int]:
         seconds = self._matrix.seconds_per_value() + costs.SECONDS_PER_WEIGHT * len(self._coefficients)
-        held = max(_stored_per_row(X), self._matrix.n_features if self._matrix.storage == DENSE else 1)
+        held = max(_stored_per_row(X), self._matrix.n_features if self._matrix.holds_dense_rows else 1)
         return self._n_support * seconds, held
 
     def precisions(self, X: Any, only_winners: bool) -> list[Precision]:
@@ -180,8 +180,6 @@ class KernelExpansion(Expansion):
         if n_rows <= _FEW_ROWS or self._n_support <= _SMALL_MODEL or self._n_pairs > MOST_PANEL_PAIRS:
             return []
         offered = self._matrix.narrow_precisions
-        if sp.issparse(X) and self._matrix.storage != DENSE:
-            offered = [each for each in offered if each.integer_type is None]
         if n_rows <= _SMALL_BATCH:
             return [each for each in offered if each.integer_type is not None and only_winners]
         return offered
@@ -270,7 +268,9 @@ class KernelExpansion(Expansion):
             values[:, suits] = self._product(kernel, precisions[0], rows[suits])
             values[:, ~suits] = self.values(X[~suits], precisions[1:], only_winners) - self._intercepts
         values += self._intercepts
-        if only_winners or self._n_pairs == 1:  # The sign of a single value always agrees with the label.
+        if self._n_pairs > 1:  # A single value's sign is always made sure, so that it agrees with the label.
+            suits &= errors > self._tol
+        if suits.any():
             doubtful = rows[suits & ~is_decided(values, errors)]
             if len(doubtful):
                 values[:, doubtful] = self._exact_sums(queries, doubtful) + self._intercepts
