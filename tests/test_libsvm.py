@@ -121,12 +121,13 @@ def test_a_damaged_file_is_refused(old, new, message):
     [
         ("--target n --ignore word --standardize", "the scaling"),
         ("--target n", "the encoding of 'word'"),
+        ("--target n --ignore word", "the fill for gaps in 'x'"),
         ("--target word", "the label 'a'"),
     ],
 )
 def test_what_the_format_cannot_hold_is_refused_before_the_fit(capsys, monkeypatch, command, options, message):
     pytest.importorskip("duckdb")
     monkeypatch.setattr(svm.SVC, "fit", None)
-    Path("a.csv").write_text("x,word,n\n" + "1.5,a,1\n2.5,b,2\n" * 9)
+    Path("a.csv").write_text("x,word,n\n" + "1.5,a,1\n,b,2\n" * 9)
     assert main([command, "a.csv", *options.split(), "--save-libsvm", "model"]) == 1
     assert message in capsys.readouterr().err

@@ -92,6 +92,8 @@ def check_model_can_be_saved(arguments: argparse.Namespace, estimator: Any, data
         if encoder and (encoded := [*encoder.categories, *encoder.dates, *encoder.units]):
             name = encoder.names[encoded[0]]
             raise ValueError(f"LIBSVM's format cannot hold the encoding of {name!r}. Use --save, or --ignore it.")
+        if data.filled:
+            raise ValueError(f"LIBSVM's format cannot hold the fill for gaps in {data.filled[0]!r}. Use --save.")
 
 
 def save_model(model: Any, data: Dataset, arguments: argparse.Namespace) -> None:

@@ -52,6 +52,8 @@ class Dataset(NamedTuple):
         For a table: makes `X` from a data frame's columns by name, or from an array of them in the file's order.
     first_index : int, optional
         For LIBSVM text: the index of the first feature, 0 or 1.
+    filled : tuple of str
+        For a table: the columns in which gaps were filled.
     """
 
     X: Any
@@ -62,6 +64,7 @@ class Dataset(NamedTuple):
     notes: tuple[str, ...] = ()
     encoder: Any = None
     first_index: int | None = None
+    filled: tuple[str, ...] = ()
 
     def take(self, rows: np.ndarray) -> Dataset:
         """The same data with only these rows to fit."""

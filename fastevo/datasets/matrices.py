@@ -100,6 +100,11 @@ def _read_libsvm(path: Path) -> tuple[Any, Any]:
     return X, None if labels[0] is None else np.concatenate(labels)
 
 
+def without_first_column(X: Any) -> Any:
+    """Sparse rows whose first column is empty, without it. Unlike a slice, this copies only the indices."""
+    return sp.csr_matrix((X.data, X.indices - 1, X.indptr), shape=(X.shape[0], X.shape[1] - 1))
+
+
 def with_width(X: Any, width: int) -> Any:
     """Sparse rows, cut short or filled with zeros."""
     X = sp.csr_matrix(X)
@@ -205,7 +210,7 @@ def read_matrices(paths: list[Path], labels: tuple[str | None, str | None]) -> D
     texts = [k for k, path in enumerate(paths) if not is_numpy(path)]
     first_index = min((int(files[k][0].indices.min(initial=1)) for k in texts), default=None)
     if first_index:
-        files = [(X[:, 1:] if k in texts else X, y) for k, (X, y) in enumerate(files)]
+        files = [(without_first_column(X) if k in texts else X, y) for k, (X, y) in enumerate(files)]
     if len(files) == 1:
         return Dataset(*files[0], first_index=first_index)
     (X, y), (X_test, y_test) = files

@@ -241,7 +241,8 @@ def _read_training_table(sheet: Sheet, options: Columns, holdout: Holdout | None
         X_test = table.encode(encoder, list(features), rows[held], findings)
         data = data._replace(X_test=X_test, y_test=None if y is None else y[held])
     notes = (*table.treatments(), *findings.unknown_notes(), *table.notes)
-    return data._replace(features=tuple(encoder.get_feature_names_out()), notes=notes, encoder=encoder)
+    names = tuple(encoder.get_feature_names_out())
+    return data._replace(features=names, notes=notes, encoder=encoder, filled=tuple(findings.filled))
 
 
 def _read_test_table(sheet: Sheet, options: Columns, data: Dataset) -> Dataset:

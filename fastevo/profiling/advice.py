@@ -118,7 +118,10 @@ def about_linear(result: Profile, name: str, whole_seconds: float | None) -> lis
         times = f" On all rows it should take {duration(whole_seconds)}, and this model {duration(kernel_seconds)}."
     margin = max(_AS_WELL, _AS_WELL_ROWS / result.scores.scores.n_rows)
     if result.linear_score >= kernel_score - margin and result.linear_score > result.scores.scores.baseline:
-        return [f"A linear model scores as well ({scores}), and is faster on many rows.{times} Use --estimator {name}."]
+        verdict = "better" if result.linear_score > kernel_score + margin else "as well"
+        return [
+            f"A linear model scores {verdict} ({scores}), and is faster on many rows.{times} Use --estimator {name}."
+        ]
     if whole_seconds and kernel_seconds >= max(_LONG_FIT, _MUCH_FASTER * whole_seconds):
         return [
             f"A linear model may be the practical choice.{times} Fitted to {result.n_fitted:,} rows, it has {scores}. "

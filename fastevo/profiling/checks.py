@@ -16,7 +16,11 @@ def _checked_rows(estimator: Any, X: Any, y: Any, name: str) -> tuple[Any, Any]:
     if not (is_classifier(estimator) or is_regressor(estimator)):
         return X, None
     if y is None:
-        raise ValueError(f"The {name} rows have no target y, which {type(estimator).__name__} needs.")
+        option = "--test-labels" if name == "test" else "--labels"
+        raise ValueError(
+            f"The {name} rows have no target y, which {type(estimator).__name__} needs. "
+            f"For .npy rows, give it with {option} FILE."
+        )
     y, family = column_or_1d(y), "Linear" if type(estimator).__name__.startswith("Linear") else ""
     check_consistent_length(X, y)
     if is_regressor(estimator) and y.dtype.kind in "US":

@@ -18,6 +18,7 @@ from fastevo.svm import OneClassSVM
 
 # `fastevo.svm.install` replaces the names in `sklearn.svm` itself.
 PEERS = {"scikit-learn": "sklearn.svm._classes", "intelex": "sklearnex.svm"}
+_PEERS_KERNELS = ("linear", "poly", "rbf", "sigmoid")
 _CACHE_MB = 2000
 _COMPARED_ROWS = 2000
 _AGREEING_SHARE = 0.99
@@ -75,6 +76,8 @@ def installed_peers(model: Any) -> list[str]:
 
 def compare(peer: str, model: Any, data: Dataset, limit: float) -> Comparison:
     """Have a peer fit what `model` was fitted to, in its best storage and with a large cache."""
+    if getattr(model, "kernel", "linear") not in _PEERS_KERNELS:
+        return Comparison(peer, f"has no {model.kernel} kernel")
     rows = data.X if data.X_test is None else data.X_test
     rows = rows[:: -(-rows.shape[0] // _COMPARED_ROWS)]
     densify = sp.issparse(data.X) and not is_sparse(data.X)

@@ -38,9 +38,8 @@ def standardized(data: Dataset, estimator: Any) -> tuple[Any, Dataset]:
     if data.encoder is not None and data.encoder.categories:
         # Scaled, a rare category's feature would put its few rows far from all others.
         numbers = slice(0, len(data.encoder.numeric))
-        scaler = ColumnTransformer(
-            [("numbers", standardizer(data.X[:, numbers], centre), numbers)], remainder="passthrough"
-        )
+        steps = [("numbers", standardizer(data.X[:, numbers], centre), numbers)] if numbers.stop else []
+        scaler = ColumnTransformer(steps, remainder="passthrough")
     else:
         scaler = standardizer(data.X, centre)
     X = scaler.fit_transform(data.X)

@@ -93,6 +93,13 @@ def test_regression_scores_the_rows_that_have_a_target(run):
     assert report["scores"]["mae"] == pytest.approx(mean_absolute_error(target, predicted))
 
 
+@pytest.mark.parametrize("columns", [3, 30])
+def test_a_standardized_table_of_categories_alone(run, columns):
+    cells = np.random.default_rng(0).choice(list("abcdefgh"), (300, columns))
+    pd.DataFrame(cells).assign(kind=cells[:, 0] < "e").to_csv("words", index=False, header=False)
+    assert run("profile words --target -1 --standardize --save model", "predict model words -o out.csv")["score"] == 1
+
+
 def test_one_feature(run):
     FRAME[["b"]].to_csv("new.csv", index=False, sep=";", decimal=",")
     FRAME[["b", "kind"]].to_csv("iris.csv", index=False)
