@@ -58,7 +58,7 @@ def test_log_integers_keep_mutating(seed):
     def objective(trial):
         return bowl(trial) + 0.01 * abs(trial.suggest_int("k", 1, 99, log=True) - 4)
 
-    study = run(objective, 500, CmaSampler(seed=seed))
+    study = run(objective, 500, CmaSampler(seed=seed, expensive=False))
     assert study.best_params["k"] == 4 and len({trial["k"] for trial in params(study)[-150:]}) > 1
 
 
@@ -67,7 +67,7 @@ def test_maximising_mirrors_minimising():
     assert params(low) == params(high) and low.best_value < 1e-3
 
 
-def test_categories_and_conditional_parameters_go_to_the_independent_sampler():
+def test_conditional_parameters_go_to_the_independent_sampler():
     def objective(trial):
         kind = trial.suggest_categorical("kind", ["a", "b"])
         return bowl(trial) + 1e-6 * trial.suggest_float(kind, 0, 1)
@@ -108,8 +108,9 @@ def test_threads():
 
 
 @pytest.mark.parametrize("seed", [0, None])
-def test_a_study_resumes_from_sqlite_where_it_stood(tmp_path, seed):
-    storage, sampler = f"sqlite:///{tmp_path}/study.db", CmaSampler(seed=seed)
+def test_a_study_resumes_from_sqlite_where_it_stood(tmp_path, request, seed):
+    storage, sampler = optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/study.db"), CmaSampler(seed=seed)
+    request.addfinalizer(storage.engine.dispose)
     study = run(bowl, 17, sampler, storage=storage, study_name="s")
     memory = optuna.storages.InMemoryStorage()
     optuna.copy_study(from_study_name="s", from_storage=storage, to_storage=memory)
@@ -170,3 +171,69 @@ def test_it_restarts_only_when_asked(restarts):
 def test_several_objectives_are_refused():
     with pytest.raises(ValueError, match="single objective"):
         run(lambda trial: (bowl(trial), 1), 1, directions=["minimize"] * 2)
+
+
+def by_kind(trial):
+    kind = trial.suggest_categorical("kind", ["a", None, "c"])
+    x, n = trial.suggest_float("x", -5, 5), trial.suggest_int("n", 1, 9)
+    return (x - {"a": 0, None: 2, "c": -1}[kind]) ** 2 + (n - 3) ** 2 / 4 + (kind is not None)
+
+
+def test_categories_are_learned_with_the_numbers_that_suit_them():
+    study = run(by_kind, 50)
+    assert study.best_value < 1e-2 and study.best_params["kind"] is None
+
+
+def test_categories_are_learned_without_a_model():
+    def objective(trial):
+        return bowl(trial) + sum(trial.suggest_categorical(f"c{i}", list("abcd")) != "c" for i in range(3))
+
+    study = run(objective, 400, CmaSampler(seed=0, expensive=False))
+    assert study.best_value < 0.05 and sum(each["c0"] == "c" for each in params(study)[-60:]) > 45
+
+
+def test_a_modelled_study_is_replayed_exactly():
+    study = run(by_kind, 20)
+    twin = pickle.loads(pickle.dumps(study))
+    for each in (study, twin):
+        each.optimize(by_kind, 5)
+    assert params(study) == params(twin)
+
+
+def test_a_modelled_study_takes_parallel_and_pruned_trials():
+    study = optuna.create_study(sampler=CmaSampler(seed=0))
+    for _ in range(16):
+        trials = [study.ask() for _ in range(4)]
+        for trial, value in zip(trials, [*map(by_kind, trials)], strict=True):
+            trial.report(value, 0)
+            study.tell(trial, *((None, TrialState.PRUNED) if value > 6 else (value,)))
+    assert study.best_value < 0.05 and len({tuple(each.values()) for each in params(study)}) == 64
+
+
+def test_it_works_inside_a_partial_fixed_sampler():
+    with pytest.warns(optuna.exceptions.ExperimentalWarning):
+        sampler = optuna.samplers.PartialFixedSampler({"y": 0.0}, CmaSampler(seed=0))
+    study = run(bowl, 200, sampler)
+    assert {each["y"] for each in params(study)} == {0} and study.best_value == pytest.approx(4, abs=1e-3)
+
+
+@pytest.mark.parametrize("expensive", [False, True])
+def test_it_starts_at_x0_with_sigma0(expensive):
+    study = run(bowl, 7, CmaSampler(seed=0, x0={"x": -4, "y": 3, "unused": 0}, sigma0=0.01, expensive=expensive))
+    points = np.array([[each[name] for name in "xyz"] for each in params(study)[1:]])
+    assert 0.03 < abs(points - [-4, 3, 0]).max() < 0.5
+    with pytest.raises(ValueError, match="'x' is 9"):
+        run(bowl, 2, CmaSampler(x0={"x": 9}))
+
+
+@pytest.mark.parametrize(("by_function", "expensive", "trials"), [(False, False, 400), (True, True, 60)])
+def test_constraints_are_honoured(by_function, expensive, trials):
+    def objective(trial):
+        value = bowl(trial)
+        if not by_function:
+            trial.set_constraint("limit", trial.params["x"] - 1)
+        return value
+
+    function = (lambda trial: [trial.params["x"] - 1]) if by_function else None
+    study = run(objective, trials, CmaSampler(seed=0, constraints_func=function, expensive=expensive))
+    assert study.best_params["x"] <= 1 and study.best_value < 1.03

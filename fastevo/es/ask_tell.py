@@ -1,5 +1,6 @@
 """`CMAES`: the optimiser for callers who own the loop."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any, Self
@@ -30,11 +31,16 @@ _REMEMBERED_POPULATIONS = 64
 # A told point is one that was asked for if it is within this many standard deviations, or single precision, of it.
 _NEAR = 1e-4
 _SINGLE_PRECISION = 2.0**-23
-# Results of other points, in populations, after which those that the search cannot do without are asked for again.
-_PATIENCE = 8
-_MOST_REMINDERS = 3  # in a row, after which a stop no longer waits for the check of its convergence
+# A point that the search cannot do without is asked for again once it is this many times later than any recent result.
+_PATIENCE = 2
+_LATENESS_MEMORY = 0.99  # for each `tell`
+_MOST_REMINDERS = 8  # in a row, after which a stop no longer waits for the check of its convergence
 _SCHEMA = Schema(
-    carries_on="_carries_on", fills_population="_fills_population", told_in_vain="_told_in_vain", reminders="_reminders"
+    carries_on="_carries_on",
+    fills_population="_fills_population",
+    told_in_vain="_told_in_vain",
+    lateness="_lateness",
+    reminders="_reminders",
 )
 
 
@@ -101,6 +107,7 @@ class CMAES:
         self._carries_on = True  # after a run's stop, with probes and restarts
         self._fills_population = not (expensive or noisy)  # whether `ask()` always gives `popsize` points
         self._told_in_vain = 0  # results since the last one of a probe, or of a screen's round
+        self._lateness = 0.0  # of recent results at most, in points asked for since
         self._reminders = 0
         self._attach(assemble(search, has_x0=False, expensive=expensive, noisy=noisy, variables=variables))
 
@@ -276,11 +283,12 @@ class CMAES:
     def _remind(self, round_: Round, told: Sequence[int]) -> None:
         """A population takes any results, but a probe or a screen needs its own. Ask again for those that seem lost."""
         optimiser = self.optimiser
+        self._lateness = max(_LATENESS_MEMORY * self._lateness, optimiser.next_ticket - min(told, default=math.inf))
         if round_ is not optimiser.round or any(ticket in round_.tickets for ticket in told):
             self._told_in_vain = self._reminders = 0
             return
         self._told_in_vain += len(told)
-        if self._told_in_vain > _PATIENCE * self.popsize + 2 * len(optimiser.outside):
+        if self._told_in_vain > _PATIENCE * self._lateness:
             self._told_in_vain = 0
             self._reminders += 1
             self._remember_latest()

@@ -202,3 +202,78 @@ def test_a_job_queue_with_late_and_lost_results_converges(fun, workers, lost, al
 
     late, whole = (evaluations_to_target(fun, way, range(3)) for way in (work, in_parts(10)))
     assert late <= allowed * whole, late / whole
+
+
+def valley(X):
+    return sphere((np.asarray(X) - 1) * [1, 2, 4, 8, 16])
+
+
+@pytest.mark.parametrize("mode", [{"expensive": True}, {"restarts": 2}, {"noisy": True, "max_evals": 300}])
+def test_each_mode_makes_the_search_of_minimize_through_pickles(mode):
+    options = {"bounds": [(-3, 4)] * 5, "rng": 0, **mode}
+    optimiser = CMAES(**options)
+    while not optimiser.stop():
+        X = optimiser.ask()
+        if optimiser.search.progress.evaluations % 13 == 0:
+            optimiser = pickle.loads(pickle.dumps(optimiser))
+        optimiser.tell(X, valley(X))
+    result, expected = optimiser.result, minimize(valley, **{"restarts": 0} | options)
+    assert (result.success, result.restarts) == (expected.success, expected.restarts)
+    assert result.fun == pytest.approx(expected.fun, abs=1e-12) and result.nfev == pytest.approx(expected.nfev, rel=0.1)
+
+
+@pytest.mark.parametrize("expensive", [False, True])
+@pytest.mark.parametrize("noisy", [False, True])
+def test_told_constraints_combine_with_each_mode(expensive, noisy):
+    budget, rng = 150 if expensive else 1500, np.random.default_rng(0)
+    optimiser = CMAES(bounds=[(-3, 4)] * 3, expensive=expensive, noisy=noisy, max_evals=budget, rng=0)
+    while not optimiser.stop():
+        X = optimiser.ask()
+        optimiser.tell(X, sphere(X) + noisy * rng.normal(0, 0.05, len(X)), constraints=1 - X[:, :2])
+    result = optimiser.result
+    assert result.maxcv == 0 and sphere(result.x) == pytest.approx(2, abs=0.2 if noisy else 1e-5)
+
+
+def test_bad_constraints_lose_nothing():
+    optimiser = CMAES(START, 1.0, rng=0)
+    X = optimiser.ask()
+    optimiser.tell(X[:1], [0], constraints=[-1, -1])
+    for G, cause in (np.zeros((3, 2)), "a row for each"), (np.zeros(len(X) - 1), "2 columns before"):
+        with pytest.raises(ValueError, match=cause):
+            optimiser.tell(X[1:], sphere(X[1:]), constraints=G)
+    optimiser.tell(X[1:], sphere(X[1:]), constraints=np.zeros((len(X) - 1, 2)))
+    assert (optimiser.result.nit, optimiser.result.nfev) == (1, len(X))
+
+
+@pytest.mark.parametrize("expensive", [False, True])
+def test_a_queue_that_loses_results_still_ends_in_success(expensive):
+    optimiser, queue, rng = (
+        CMAES(START, 1.0, expensive=expensive, max_evals=20_000, rng=0),
+        [],
+        np.random.default_rng(0),
+    )
+    while not optimiser.stop():
+        queue += list(optimiser.ask(4 - len(queue)))
+        x = queue.pop(rng.integers(4))
+        if rng.random() > 0.2:
+            optimiser.tell(x, [valley(x)])
+    assert optimiser.result.success and optimiser.result.fun < 1e-12 and optimiser.result.nfev < 6000
+
+
+def test_a_caller_who_changes_every_point_still_gets_a_stop():
+    optimiser = CMAES(START, 1.0, max_evals=20_000, rng=0)
+    while not optimiser.stop():
+        X = optimiser.ask().round(3)
+        optimiser.tell(X, valley(X))
+    assert optimiser.result.fun < 1e-5 and optimiser.result.nfev < 5000
+
+
+def test_points_that_come_back_rounded_keep_their_steps():
+    exact, rounded = (CMAES(START, 1.0, rng=0) for _ in range(2))
+    for _ in range(10):
+        X, Y = exact.ask(), rounded.ask().astype(np.float32)
+        exact.tell(X, sphere(X))
+        rounded.tell(Y, sphere(Y))
+    assert np.array_equal(exact.result.cov, rounded.result.cov) and rounded.result.fun == sphere(
+        rounded.result.x.astype("f4")
+    )

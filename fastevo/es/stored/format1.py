@@ -59,7 +59,7 @@ def pickled_optimiser(old: State) -> State:
 
 def ask_and_tell(old: State) -> State:
     """A `CMAES`. It made one run, and did not check its convergence."""
-    own = {"carries_on": False, "fills_population": True, "told_in_vain": 0, "reminders": 0}
+    own = {"carries_on": False, "fills_population": True, "told_in_vain": 0, "lateness": 0.0, "reminders": 0}
     return own | {"optimiser": pickled_optimiser(old), "variables": None}
 
 

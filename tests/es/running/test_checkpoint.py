@@ -3,12 +3,15 @@ import subprocess
 import sys
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.optimize import LinearConstraint, NonlinearConstraint
 
-from fastevo import minimize
+from fastevo import Categorical, Integer, Real, minimize
 from fastevo.es.stored.archive import read, write
 
 MODES = {
@@ -64,7 +67,7 @@ def test_it_resumes_after_every_interruption(path, mode):
 
 SCRIPT = f"""
 import sys, numpy as np
-from fastevo import minimize
+from fastevo import Categorical, Integer, Real, minimize
 
 def bumpy(x):
     print(flush=True)
@@ -230,3 +233,82 @@ def test_an_objective_that_rounds_otherwise_resumes(path):
     call = {"x0": [0, 0], "rng": 0, "checkpoint": path}
     minimize(bowl(1), max_evals=500, **call)
     assert minimize(lambda x: x @ x - 2 * x.sum() + 2, max_evals=600, **call).nfev == 600
+
+
+NOISES = {
+    "normal": lambda rng: rng.normal(),
+    "heavy": lambda rng: 0.1 * rng.standard_cauchy(),
+    "rare": lambda rng: 3.0 * (rng.random() < 0.2),
+}
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("noisy", [False, True])
+def test_a_random_objective_is_told_from_another(path, noise, noisy):
+    def objective(centre):
+        return lambda x: ((x - centre) ** 2).sum() + NOISES[noise](rng)
+
+    rng, call = np.random.default_rng(0), {"x0": [0, 0, 0], "noisy": noisy, "rng": 0, "checkpoint": path}
+    for budget in range(200, 300, 10):
+        assert minimize(objective(1), max_evals=budget, **call).nfev == budget
+    for centre in 5, 3:
+        with pytest.raises(ValueError, match="another objective"):
+            minimize(objective(centre), max_evals=400, **call)
+
+
+@pytest.mark.parametrize("kind", ["executor", "map", "imap"])
+def test_an_exception_loses_no_evaluation_of_the_other_workers(path, kind):
+    numbers, finished, repeated = itertools.count(), [], []
+
+    def fragile(x):
+        if next(numbers) == POPSIZE + 1:
+            time.sleep(0.05)
+            raise MemoryError
+        time.sleep(0.02)
+        finished.append(x.tobytes())
+        return bumpy(x)
+
+    call = CALL | {"max_evals": 40}
+    with ThreadPoolExecutor(3) as executor, ThreadPool(3) as pool, pytest.raises(MemoryError):
+        workers = executor if kind == "executor" else getattr(pool, kind)
+        minimize(fragile, workers=workers, checkpoint=path, **call)
+    resumed = minimize(lambda x: repeated.append(x.tobytes()) or bumpy(x), checkpoint=path, **call)
+    assert_same(resumed, minimize(bumpy, **call))
+    assert len(finished) > POPSIZE + 2 and len(finished) + len(repeated) <= 40 + 2  # two recognise the objective
+
+
+def test_a_path_that_is_in_use_is_refused(path):
+    def intruding(x):
+        with pytest.raises(ValueError, match="in use by another search"):
+            minimize(bumpy, checkpoint=path, **CALL)
+        return bumpy(x)
+
+    assert minimize(intruding, checkpoint=path, **CALL | {"max_evals": 3}).nfev == saved_evaluations(path) == 3
+
+
+def test_a_reader_that_holds_the_file_does_not_end_the_search(path, monkeypatch):
+    attempts, replace = itertools.count(), Path.replace
+
+    def as_on_windows(draft, target):
+        if 2 <= next(attempts) < 14:
+            raise PermissionError(13, "Access is denied")
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    assert minimize(bumpy, checkpoint=path, **CALL | {"max_evals": 50}).nfev == saved_evaluations(path) == 50
+    assert next(attempts) > 14 and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("expensive", [False, True])
+def test_declared_variables_and_failures_resume(path, expensive):
+    def tuning(p):
+        return p["x"] ** 2 + p["kind"](p["n"]) // (p["n"] != 3)
+
+    space = {"x": Real(-1, 2), "n": Integer(1, 9, log=True), "kind": Categorical([abs, lambda n: -n])}
+    call = {"bounds": space, "errors": "skip", "expensive": expensive, "rng": 0}
+    for budget in 4, 17, 30:
+        resumed = minimize(tuning, max_evals=budget, checkpoint=path, **call)
+    whole = minimize(tuning, max_evals=30, **call)
+    assert (resumed.x, resumed.nfail) == (whole.x, whole.nfail) and "ZeroDivision" in str(resumed.first_error)
+    with pytest.raises(ValueError, match="differs in its variables"):
+        minimize(tuning, checkpoint=path, **call | {"bounds": space | {"kind": Categorical([abs, float])}})

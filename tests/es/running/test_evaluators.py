@@ -4,6 +4,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 import pytest
@@ -36,8 +37,48 @@ def test_a_count_of_workers_means_other_processes():
     assert minimize(lambda x: float(os.getpid() == parent), [0], workers=2, max_evals=4).fun == 0
 
 
-def test_a_dask_cluster_survives_a_killed_worker(tmp_path):
+def test_a_map_may_give_its_results_in_any_order():
+    def backwards(function, tasks):
+        return map(function, tasks[::-1])
+
+    with ThreadPool(3) as pool:
+        for workers in backwards, pool.imap_unordered, pool.map:
+            assert_same_as_serial(minimize(make_objective(), workers=workers, **OPTIONS))
+
+
+def test_ties_are_broken_as_in_a_serial_search():
+    results = [
+        minimize(lambda x: round(x @ x), [3, 3], max_evals=100, rng=0, workers=workers)
+        for workers in (1, lambda function, tasks: map(function, tasks[::-1]))
+    ]
+    assert np.array_equal(results[0].x, results[1].x)
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
     distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path_factory.mktemp("dask"))}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        cluster.get_client() as client,
+    ):
+        yield client
+
+
+def test_dask_merges_no_evaluations(client):
+    def noisy(x):
+        return x @ x + np.random.default_rng().normal()
+
+    result = minimize(noisy, [1, 1], noisy=True, max_evals=40, workers=client.get_executor(), record=True)
+    assert len(set(result.evaluations["fun"])) == 40 and result.fun_error > 0.05
+
+
+def test_dasks_map_gives_the_serial_result(client):
+    options = OPTIONS | {"max_evals": 22}
+    assert minimize(make_objective(), workers=client.map, **options).fun == minimize(make_objective(), **options).fun
+
+
+def test_a_dask_cluster_survives_a_killed_worker(client, tmp_path):
     objective, marker = make_objective(), tmp_path / "killed"
 
     def dying_once(x, centre):
@@ -46,13 +87,15 @@ def test_a_dask_cluster_survives_a_killed_worker(tmp_path):
             os._exit(1)
         return objective(x, centre)
 
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(tmp_path)}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
-        cluster.get_client() as client,
-    ):
-        assert_same_as_serial(minimize(dying_once, workers=client.get_executor(), **OPTIONS))
+    assert_same_as_serial(minimize(dying_once, workers=client.get_executor(), **OPTIONS))
     assert marker.exists()
+
+
+def test_a_point_that_kills_dasks_workers_is_skipped(client):
+    client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 0))
+    options = {"errors": "skip", "asynchronous": True, "max_evals": 30, "workers": client.get_executor()}
+    result = minimize(lambda x: os._exit(1) if (x == 1).all() else x @ x, [1, 1], **options)
+    assert (result.nfev, result.nfail, type(result.first_error).__name__) == (30, 1, "KilledWorker")
 
 
 @pytest.mark.parametrize("way", [{}, {"batched": True}, {"workers": map}, {"timeout": 100}])

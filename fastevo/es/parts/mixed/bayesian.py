@@ -29,6 +29,7 @@ _MOST_PROPOSALS = 250
 _MOST_POINTS = 300  # in a fit
 _REFIT_GROWTH = 1.15  # of the points, between two fits of the hyperparameters
 _OFFSETS = math.inf, 1.0, 0.1, 0.01  # the model is of log(value - least + offset), in units of the median's excess
+_SETTLED_OFFSET = 100  # points, beyond which trying other offsets costs more than it gains
 _CEILING = 0.8  # the quantile at which values are cut off: how bad a bad point is matters little
 _PESSIMISM = 0.5  # standard deviations of the values, by which the prior mean lies above their average
 _SMALL_GAIN = 0.003  # expected, in standard deviations of the values
@@ -272,9 +273,9 @@ class BayesianOptimisation(Part):
 
         Under noise the average is what counts, and a logarithm would change where that is least.
         """
-        places = [0] if self.is_noisy else range(max(self.offset - 1, 0), min(self.offset + 2, len(_OFFSETS)))
+        reach = 0 if self.is_noisy or len(values) > _SETTLED_OFFSET else 1
         fits = []
-        for place in places:
+        for place in range(max(self.offset - reach, 0), min(self.offset + reach + 1, len(_OFFSETS))):
             warped, log_jacobian = _warped(values, _OFFSETS[place])
             parameters, loss = fit_parameters(features, self._box.owners, warped, self.parameters)
             fits.append((loss - log_jacobian, place, parameters))

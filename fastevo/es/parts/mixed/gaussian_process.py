@@ -19,6 +19,7 @@ _NOISE_PRIOR = math.log(1e-3), 4.0
 _LENGTH_LIMITS = math.log(0.01), math.log(100)
 _SIGNAL_LIMITS = math.log(0.01), math.log(1e3)
 _NOISE_LIMITS = math.log(1e-8), math.log(10)  # of the variance; the lower one keeps the kernel matrix definite
+_FARTHEST = 100.0  # scaled distance. The kernel is nothing there, and smaller numbers would be slow denormals.
 _FIT_STEPS = 12  # of L-BFGS. Each fit goes on from the last, so none needs to converge.
 
 
@@ -32,11 +33,17 @@ def _distances(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     squares = rows @ (-10 * columns.T)
     squares += 5 * (rows * rows).sum(axis=1)[:, None]
     squares += 5 * (columns * columns).sum(axis=1)
-    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+    return np.sqrt(squares.clip(0, _FARTHEST**2, out=squares), out=squares)
 
 
 def _matern(distances: np.ndarray) -> np.ndarray:
-    return (1 + distances * (1 + distances / 3)) * np.exp(-distances)
+    """`(1 + d + d ** 2 / 3) exp(-d)`, mostly in place: fresh arrays of this size cost more than the sums."""
+    kernel = distances / 3
+    kernel += 1
+    kernel *= distances
+    kernel += 1
+    kernel /= np.exp(distances)
+    return kernel
 
 
 class GaussianProcess:
