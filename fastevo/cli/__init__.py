@@ -6,6 +6,7 @@ docstring is its help. It imports NumPy and everything heavier inside `run`, so 
 
 import argparse
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -59,6 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return arguments.run(arguments) or 0
         except KeyboardInterrupt:
             return INTERRUPTED
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
         except _MISTAKES as error:
             complain("error", str(error) or type(error).__name__)
             return 1

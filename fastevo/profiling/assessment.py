@@ -36,8 +36,9 @@ def cross_validate(estimator: Any, data: Dataset, seed: int, folds: int) -> Asse
     scores, estimator = scores_for(estimator), without_probability(estimator)
     # The order starts with a row of each class, so that fold comes last.
     for held in np.array_split(order, _FOLDS)[::-1][:folds]:
-        fold = data.split(np.delete(np.arange(len(order)), held), np.sort(held))
-        scores.add(fold.y_test, fit_quietly(estimator, fold).predict(fold.X_test))
+        weights, fold = np.ones(len(order)), data.take(np.sort(held))
+        weights[held] = 0  # Leaving these rows out would copy all the others.
+        scores.add(fold.y, fit_quietly(estimator, data, weights).predict(fold.X))
     return Assessment(scores, folds)
 
 

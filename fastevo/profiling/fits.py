@@ -1,6 +1,5 @@
 """Single timed fits, and the preparations for them."""
 
-import time
 import warnings
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from fastevo.svm.estimators.kernel_base import compile_solver
 
 _DENSE_FROM = 0.25  # share of non-zero values
 _WARM_UP_ROWS = 300
+_SMALL_ROWS, _SMALL_BYTES, _SMALL_STEPS = 5000, 2**23, 100_000  # Such a fit takes well under a second.
 
 
 class Fit(NamedTuple):
@@ -53,22 +53,30 @@ def size_in_bytes(X: Any) -> int:
     return X.data.nbytes + X.indices.nbytes + X.indptr.nbytes if sp.issparse(X) else X.nbytes
 
 
-def fit_quietly(estimator: Any, data: Dataset, **limits: Any) -> Any:
+def fit_quietly(estimator: Any, data: Dataset, weights: np.ndarray | None = None, **limits: Any) -> Any:
     """A fitted copy with these limits, which neither draws nor warns."""
     with warnings.catch_warnings(action="ignore"):
-        return clone(estimator).set_params(verbose=False, **limits).fit(data.X, data.y)
+        return clone(estimator).set_params(verbose=False, **limits).fit(data.X, data.y, weights)
 
 
-def warm_up(estimator: Any, data: Dataset, order: np.ndarray) -> float:
-    """Compile or load all that a fit on these data runs. Returns the seconds taken."""
-    started = time.perf_counter()
+def warm_up(estimator: Any, data: Dataset, order: np.ndarray) -> None:
+    """Compile or load all that any fit on these data could run."""
     if not is_linear(estimator):
         compile_solver()
     sample = data.take(order[:_WARM_UP_ROWS])
     with suppress(ValueError):  # The real fit will say it better, if it is a fault there too.
         fit_quietly(estimator, sample, max_iter=1000, max_time=None).predict(sample.X)
     compile_lazy_units()
-    return time.perf_counter() - started
+
+
+def rehearse(estimator: Any, data: Dataset) -> bool:
+    """Run a small fit once beforehand, which compiles only what it reaches. False if it is not small."""
+    if data.X.shape[0] > _SMALL_ROWS or size_in_bytes(data.X) > _SMALL_BYTES or estimator.max_time:
+        return False
+    steps = estimator.max_iter if 0 <= estimator.max_iter < _SMALL_STEPS else _SMALL_STEPS
+    model = fit_quietly(estimator, data, max_iter=steps)
+    model.predict(data.X[:_WARM_UP_ROWS])
+    return has_converged(model)
 
 
 def without_probability(estimator: Any) -> Any:

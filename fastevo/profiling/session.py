@@ -13,7 +13,7 @@ from fastevo.datasets.dataset import Dataset, stratified_order
 from fastevo.profiling import advice, forecast, peers
 from fastevo.profiling.assessment import ENOUGH_ROWS, Assessment, assess, cross_validate
 from fastevo.profiling.checks import check_data
-from fastevo.profiling.fits import Fit, count_support, fit_quietly, has_converged, is_linear, warm_up
+from fastevo.profiling.fits import Fit, count_support, fit_quietly, has_converged, is_linear, rehearse, warm_up
 from fastevo.profiling.result import Profile
 from fastevo.profiling.scaling import for_scaled_target, standardized
 from fastevo.profiling.scores import scores_for
@@ -73,7 +73,10 @@ def profile(
         result.advice += advice.about_data(estimator, data, standardize)
         session = _Session(estimator, data, result, standardize)
         order = stratified_order(result.n_samples, data.y if is_classifier(estimator) else None, seed)
-        result.seconds["compilation"] = warm_up(estimator, session.data, order)
+        started = time.perf_counter()
+        if budget or not rehearse(session.estimator, session.data):
+            warm_up(session.estimator, session.data, order)
+        result.seconds["compilation"] = time.perf_counter() - started
         model, fitted = session.fit_within(budget, order) if budget else session.fit_all()
         session.assess(model, fitted, order, seed)
         for peer in peers.installed_peers(model) if compare else ():

@@ -5,9 +5,14 @@ import pytest
 import scipy.sparse as sp
 import sklearn.svm
 from sklearn.datasets import load_wine, make_classification
+from sklearn.metrics import r2_score
+from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
+from fastevo import svm
+from fastevo.datasets.dataset import Dataset, stratified_order
 from fastevo.profiling import profile
+from fastevo.profiling.checks import check_data
 from fastevo.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, OneClassSVM
 
 X, y = make_classification(1000, random_state=0)
@@ -74,3 +79,21 @@ def test_test_labels_that_the_training_rows_lack():
     with pytest.raises(ValueError, match="such as -1"):
         profile(SVC(), X, y, test=(X, 2 * y - 1))
     assert "1 test rows have labels, such as 7" in profile(SVC(), X, y, test=(X, np.append(7, y[1:]))).notes[0]
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVR", "LinearSVC"])
+def test_without_test_rows_the_scores_are_those_of_cross_validation(name):
+    result = profile(getattr(svm, name)(), X, y)
+    order = stratified_order(len(y), None if name == "NuSVR" else y, 0)
+    folds = [(np.setdiff1d(order, held), held) for held in np.array_split(order, 5)]
+    predicted = cross_val_predict(getattr(sklearn.svm, name)(), X, y, cv=folds)
+    expected = r2_score(y, predicted) if name == "NuSVR" else np.mean(predicted == y)
+    assert result.score is None and result.scores.scores.score == pytest.approx(expected, abs=0.002)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.uint8, bool])
+def test_mapped_rows_reach_the_estimator_as_they_are(tmp_path, kind):
+    np.save(tmp_path / "rows.npy", np.maximum(X, 0).astype(kind))
+    rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    assert np.shares_memory(check_data(SVC(), Dataset(rows, y)).X, rows)
+    assert profile(SVC(), rows, y).n_support == len(SVC().fit(rows.astype(float), y).support_)
