@@ -17,7 +17,6 @@ SPARSE_OVERHEAD = 25  # terms for each value, to fill the panel and for rows of 
 SECONDS_PER_CACHED_VALUE = 1e-10
 SECONDS_PER_GATHERED_VALUE = 2.5e-9  # from cached rows that are too long for the processor's own caches, with
 LONG_CACHED_ROW = 2048  # more values than this
-SECONDS_PER_INPUT = 3e-10  # in a pass over the rows
 SECONDS_PER_WEIGHT = 2e-11  # for each further sum that a kernel value adds to
 SECONDS_PER_SCIPY_TERM = 5e-10
 SECONDS_PER_PROGRAM = 1e-5
@@ -27,6 +26,7 @@ SECONDS_PER_SMO_VARIABLE = 1.5e-10  # for each in the working set
 SECONDS_PER_CUBED_FREE = 1e-10  # of a Newton step
 SECONDS_PER_THREAD = 3e-4  # the least work that pays for starting one
 SECONDS_PER_SHARED_ITEM = (4e-6, 0.05)  # enough to be worth handing over, yet soon enough over for Ctrl-C
+INPUTS_PER_THREAD = 3_000_000  # values, in a pass that memory limits
 PARTS_PER_THREAD = 6  # which evens out the work
 
 MODEST_VALUES = 2**23  # A dense copy of fewer costs little memory.

@@ -103,7 +103,7 @@ def in_parts(X: np.ndarray, task: Callable[[np.ndarray, np.ndarray], object], th
     def run(start: int) -> None:
         task(np.arange(start, min(start + size, n_rows)), aligned_empty(max(_BUFFER_VALUES // width, 1) * width))
 
-    for_each(run, range(0, n_rows, size), costs.threads_for(X.size * costs.SECONDS_PER_INPUT, threads))
+    for_each(run, range(0, n_rows, size), min(threads, X.size // costs.INPUTS_PER_THREAD))
 
 
 class Survey(NamedTuple):

@@ -19,6 +19,7 @@ CHOSEN = 8
 BINS = 64  # of a histogram of violations, from a sample of
 _SAMPLE_PER_CHOICE = 32  # so many of those that are wanted, and at most
 _LARGEST_SAMPLE = 4096  # variables
+_BELOW_ONE = 0.999
 _SAMPLE = 256  # variables that tell a share
 
 # The extremes of one group's gradient among variables that can rise and fall, and its mean over the free ones.
@@ -100,13 +101,14 @@ def measure_gap(variables: Variables, active: np.ndarray, groups: int) -> float:
 def _cutoff(variables: Variables, active: np.ndarray, status: int, edge: float, span: float, wanted: int) -> float:
     """How far from `edge`, as a share of `span`, the `wanted` nearest variables reach. Judged from a sample."""
     histogram, step = variables.histogram, max(wanted // _SAMPLE_PER_CHOICE, len(active) // _LARGEST_SAMPLE) | 1
+    mask = ~(FREE ^ status & FREE)  # ignores the other direction
     for k in range(BINS):
         histogram[k] = 0
     for k in range(0, len(active), step):
         distance = (variables.gradient[active[k]] - edge) / span
-        if variables.status[active[k]] & ~(FREE ^ status & FREE) == status and 0 <= distance < 1:
-            # The square root makes the bins finest near the edge.
-            histogram[np.uint64(min(np.sqrt(distance) * BINS, BINS - 1))] += step
+        eligible = (variables.status[active[k]] & mask == status) & (distance < 1)
+        # The square root makes the bins finest near the edge. Others add nothing, which leaves no branch.
+        histogram[np.uint64(np.sqrt(min(abs(distance), _BELOW_ONE)) * BINS)] += step * eligible
     found = 0
     for k in range(BINS):
         found += histogram[k]
@@ -135,7 +137,7 @@ def add_violators(
     sign, edge = (1.0, extent.most) if status & CAN_RISE else (-1.0, extent.least)
     span = sign * (extent.least - extent.most)
     reach = _cutoff(variables, active, status, edge, span, int(spread * wanted)) * abs(span)
-    mask = ~(FREE ^ status & FREE)  # ignores the other direction
+    mask = ~(FREE ^ status & FREE)
     found = 0
     worst = -1
     # Counting with the comparison, here and below, leaves no branch to mispredict.

@@ -235,12 +235,18 @@ def _store_tile(output: Output, first: int, count: int, column: int, n_columns: 
 @bare_helper
 def _add_tile(output: Output, first: int, count: int, column: int, segment: int, n_rows: int, tile: np.ndarray) -> None:
     zeros = full_like(load_panel(tile, 0), 0)
-    for sum_index in range(output.targets.shape[1]):
-        weights = output.weights[sum_index * n_rows + first :]
-        total = zeros
+    n_sums = output.targets.shape[1]
+    # Two sums at a time share each load, and need not wait for each other.
+    for index in range(0, n_sums, 2):
+        other = min(index + 1, n_sums - 1)
+        total = other_total = zeros
         for k in range(count):
-            total = total + load_panel(tile, k * width(zeros)) * weights[k]
-        add_to(output.sums, output.targets[segment, sum_index] + column, total)
+            values = load_panel(tile, k * width(zeros))
+            total = total + values * output.weights[np.uint64(index * n_rows + first + k)]
+            other_total = other_total + values * output.weights[np.uint64(other * n_rows + first + k)]
+        add_to(output.sums, output.targets[segment, index] + column, total)
+        if other > index:
+            add_to(output.sums, output.targets[segment, other] + column, other_total)
 
 
 @lazy_unit

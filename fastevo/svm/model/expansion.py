@@ -22,7 +22,7 @@ from fastevo.svm.model.votes import is_decided
 MOST_PANEL_PAIRS = 2**16  # With more pairs of classes, the sums of one panel of rows would take too much memory.
 _SMALL_MODEL = 512  # support vectors, up to which every value is float64
 _SMALL_BATCH = 128  # rows, likewise
-_FEW_ROWS = 4  # They would leave most lanes empty, so the support vectors take the lanes.
+_FEW_ROWS = 4  # For so few, transposing anything costs more than it saves.
 _HANDFUL = 8  # support vectors
 _MOST_DIRECTION_VALUES = 2**22
 _PROBES = 64  # support vectors on which a narrow precision's error is measured
@@ -197,15 +197,20 @@ class KernelExpansion(Expansion):
         scratch = self._scratch(kernel, precision, self._n_support)
         return weighted_sums(kernel, scratch, self._all, columns, self._flat_coefficients, self._ends, self._pairs)
 
+    def _mirrored_product(self, kernel: Kernel, precision: Precision, columns: np.ndarray) -> np.ndarray:
+        """The same with the support vectors in the lanes, which a small batch would leave mostly empty."""
+        mirrored = kernel._replace(rows=kernel.columns, columns=kernel.rows)
+        return self.weigh(kernel_block(mirrored, self._scratch(mirrored, precision, len(columns)), columns, self._all))
+
     def _exact_sums(self, queries: Measured, chosen: np.ndarray) -> np.ndarray:
         kernel = self._matrix.against(queries, FLOAT64)[0]
-        is_few = len(chosen) <= _FEW_ROWS and kernel.storage == DENSE
-        fills_lanes = len(chosen) > LANES // 4 or self._n_support <= _SMALL_MODEL or kernel.storage != DENSE
-        if not is_few and fills_lanes and self._n_pairs <= MOST_PANEL_PAIRS:
-            return self._product(kernel, FLOAT64, chosen)
-        mirrored = kernel._replace(rows=kernel.columns, columns=kernel.rows)
-        if not is_few:
-            return self.weigh(kernel_block(mirrored, self._scratch(mirrored, FLOAT64, len(chosen)), chosen, self._all))
+        if kernel.storage == DENSE and len(chosen) <= _FEW_ROWS:
+            return self._few_sums(kernel._replace(rows=kernel.columns, columns=kernel.rows), chosen)
+        is_small = kernel.storage == DENSE and len(chosen) <= LANES // 4 and self._n_support > _SMALL_MODEL
+        product = self._mirrored_product if is_small or self._n_pairs > MOST_PANEL_PAIRS else self._product
+        return product(kernel, FLOAT64, chosen)
+
+    def _few_sums(self, mirrored: Kernel, chosen: np.ndarray) -> np.ndarray:
         try:
             scratch = self._idle_scratch.pop()
         except IndexError:
@@ -262,13 +267,14 @@ class KernelExpansion(Expansion):
         errors = self._unit_error(precisions[0]) * sensitivity
         suits &= (errors <= allowed) & (sensitivity < matrix.float32_limit)
         if suits.all():
-            values = self._product(kernel, precisions[0], rows)
+            is_small = only_winners and kernel.storage == DENSE and len(rows) <= LANES // 2
+            values = (self._mirrored_product if is_small else self._product)(kernel, precisions[0], rows)
         else:
             values = np.empty((self._n_pairs, len(rows)))
             values[:, suits] = self._product(kernel, precisions[0], rows[suits])
             values[:, ~suits] = self.values(X[~suits], precisions[1:], only_winners) - self._intercepts
         values += self._intercepts
-        if self._n_pairs > 1:  # A single value's sign is always made sure, so that it agrees with the label.
+        if self._n_pairs > 1:  # A single value's sign is always made sure of, so that it agrees with the label.
             suits &= errors > self._tol
         if suits.any():
             doubtful = rows[suits & ~is_decided(values, errors)]
