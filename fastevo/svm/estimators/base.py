@@ -31,7 +31,7 @@ class BaseSVM(BaseEstimator):
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()`."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _compile(self) -> None:
         """Compile or load the solver, so that `max_time` does not count it."""
@@ -125,7 +125,7 @@ class BaseSVM(BaseEstimator):
         state = upgraded(state, "model", self._migrations)
         check_fields(state, _STORED_FIELDS, "model")
         # A parameter that is newer than the stored model gets its default.
-        vars(self).update(self._defaults() | state["parameters"] | state["attached"])
+        self.__dict__.update(self._defaults() | state["parameters"] | state["attached"])
         if (fitted := state["fitted"]) is None:
             return
         check_fields(fitted, (*_FEATURE_ATTRIBUTES, "report", "model"), "model")

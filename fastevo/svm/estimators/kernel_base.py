@@ -132,7 +132,7 @@ class KernelMachine(BaseSVM):
         self.support_, self.n_support_ = solution.support.astype(np.int32), solution.counts.astype(np.int32)
         if sparse:
             predictor.vectors = as_sparse(predictor.vectors)
-        vars(self).pop("support_vectors_", None)
+        self.__dict__.pop("support_vectors_", None)
         coefficients = -solution.coefficients if self._sign < 0 else solution.coefficients
         self.dual_coef_ = as_sparse(every_entry_stored(coefficients)) if sparse else coefficients
         self.intercept_ = self._sign * solution.intercepts + 0.0
@@ -218,7 +218,7 @@ class KernelMachine(BaseSVM):
     def _restore(self, model: State) -> None:
         check_model(model, getattr(self, "n_features_in_", None))
         if model["classes"] is not None:
-            vars(self).update({name: model[field] for field, name in CLASSIFIER_FIELDS.items()})
+            self.__dict__.update({name: model[field] for field, name in CLASSIFIER_FIELDS.items()})
         self.shape_fit_ = model["training_shape"]
         self._kernel_rows = model["training_rows"]
         self.n_support_ = model["support_counts"]

@@ -46,9 +46,9 @@ def check_model(model: State, n_features: int | None) -> None:
     counts, support = model["support_counts"], model["support"]
     n_classes = 1 if model["classes"] is None else len(model["classes"])
     n_pairs = max(n_classes * (n_classes - 1) // 2, 1)
-    shapes = dict.fromkeys(("intercepts", "statuses", "steps", "gaps"), (n_pairs,)) | {
+    shapes: State = dict.fromkeys(("intercepts", "statuses", "steps", "gaps"), (n_pairs,)) | {
         "support_counts": (n_classes,),
-        "support": (np.sum(counts),),
+        "support": (int(np.sum(counts)),),
         "dual_coefficients": (max(n_classes - 1, 1), np.size(support)),
     }
     if model["kernel"]["name"] != "precomputed":
@@ -57,8 +57,7 @@ def check_model(model: State, n_features: int | None) -> None:
         shapes["sigmoid_slopes"] = shapes["sigmoid_offsets"] = (n_pairs,)
     for field, shape in shapes.items():
         if (found := np.shape(model[field])) != shape:
-            expected = tuple(map(int, filter(np.isscalar, shape)))
-            raise ValueError(f"This stored model is damaged: {field!r} has shape {found}, and not {expected}.")
+            raise ValueError(f"This stored model is damaged: {field!r} has shape {found}, and not {shape}.")
     if np.any(counts < 0) or np.any(support < 0) or np.any(support >= model["training_shape"][0]):
         raise ValueError("This stored model is damaged: its support vectors are not rows of its training data.")
 

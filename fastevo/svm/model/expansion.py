@@ -79,7 +79,7 @@ class Expansion:
         if self._n_pairs == 1:
             return (block[:, : self._n_support] @ self._coefficients[0])[None]
         sums = np.zeros((self._n_pairs, len(block)))
-        _sum_by_pair(np.require(block, np.float64, "CW"), self._flat_coefficients, self._ends, sums)
+        _sum_by_pair(np.require(block, np.float64, ["C", "W"]), self._flat_coefficients, self._ends, sums)
         return sums
 
     def cost_of_a_row(self, X: Any) -> tuple[float, int]:
