@@ -29,6 +29,10 @@ def _svm() -> None:
         model = SVC(probability=True).fit(dense, labels)
         model.decision_function(dense)
         model.predict_proba(dense)
+    wide = 10 * rng.normal(size=(600, 240))  # packed as integers
+    for dtype in (np.float64, np.float32, np.uint8, np.int64):
+        SVC().fit(np.abs(wide).astype(dtype), y).predict(wide[:1])
+    SVC().fit(wide, y).predict(wide[:20])
     SVC(kernel="precomputed").fit(np.eye(6), y[:6]).predict(np.eye(6))
     classic = SVM()
     classic.train(dense[:20], y[:20] > 0)

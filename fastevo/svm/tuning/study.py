@@ -129,4 +129,6 @@ class KernelStudy(Study):
         program = n_rows if self.classes is None else np.sort(np.bincount(self.targets))[-2:].sum()
         if matrix.function.has_weight_vector or not matrix.is_computed:
             return False
-        return costs.stores_for_search(matrix.seconds_per_value(), n_rows, int(program), uses, self.model.cache_size * 2**20)
+        return costs.stores_for_search(
+            matrix.seconds_per_value(), n_rows, int(program), uses, self.model.cache_size * 2**20
+        )
