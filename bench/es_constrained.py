@@ -80,13 +80,19 @@ def fastevo(trial, seed, **options):
 
 
 def scipy_method(trial, seed, method, **options):
+    """These methods depend on units, so each function is divided by its size at the start, if that is above one."""
     for start in trial.unit_starts(seed):
+        sizes = [np.fmax(abs(part), 1) for part in trial.in_unit_cube(start)]
+
+        def scaled(unit, sizes=sizes):
+            return [part / size for part, size in zip(trial.in_unit_cube(unit), sizes, strict=True)]
+
         scipy.optimize.minimize(
-            lambda unit: trial.in_unit_cube(unit)[0],
+            lambda unit, scaled=scaled: scaled(unit)[0],
             start,
             method=method,
             bounds=[(0, 1)] * len(start),
-            constraints=trial.constraints(trial.in_unit_cube),
+            constraints=trial.constraints(scaled),
             options=options,
         )
 
@@ -107,7 +113,7 @@ CONTENDERS = {
     "fastevo": fastevo,
     "fastevo, expensive": partial(fastevo, expensive=True),
     "pycma": pycma,
-    "SLSQP": partial(scipy_method, method="SLSQP", ftol=1e-12, maxiter=300),
+    "SLSQP": partial(scipy_method, method="SLSQP", ftol=1e-14, maxiter=300),
     "COBYLA": partial(scipy_method, method="COBYLA", rhobeg=0.2, tol=1e-10, maxiter=10**5),
     "COBYQA": partial(scipy_method, method="COBYQA", initial_tr_radius=0.2, final_tr_radius=1e-10, maxfev=10**5),
 }

@@ -14,6 +14,7 @@ _PARTS = {
     "lagrangian": "constrained.lagrangian.Lagrangian",
     "constrained portfolio": "constrained.portfolio.ConstrainedPortfolio",
     "constrained surrogate": "constrained.screen.ConstrainedScreen",
+    "noisy lagrangian": "constrained.noisy_lagrangian.NoisyLagrangian",
     "feasible mean": "constrained.feasible_mean.FeasibleMean",
     "contradiction": "constrained.linear.Contradiction",
     "portfolio": "portfolio.Portfolio",

@@ -24,10 +24,10 @@ _SOLVER_OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tole
 _FOLD_MARGIN = 0.25  # in units; as at a bound
 _MOST_UNIT_MOVES = 20  # of integers in one repair, before the exact and much slower search
 _SYSTEM = Schema("matrix limits equality names")
-_VARIABLES = Schema("lower upper start units is_integer")
+_BOX = Schema("lower upper start units is_integer")
 
 
-class Variables(NamedTuple):
+class Box(NamedTuple):
     """An entry for each of the user's variables."""
 
     lower: np.ndarray
@@ -37,13 +37,13 @@ class Variables(NamedTuple):
     is_integer: np.ndarray
 
     @classmethod
-    def of(cls, space: Space) -> Variables:
+    def of(cls, space: Space) -> Box:
         units, is_integer = np.ones(space.width), np.zeros(space.width, bool)
         units[space.coordinates()] = space.initial_stds
         is_integer[space.integer_variables()] = True
         return cls(space.lower, space.upper, space.start, units, is_integer)
 
-    def holding_integers(self, point: np.ndarray) -> Variables:
+    def holding_integers(self, point: np.ndarray) -> Box:
         lower, upper = np.where(self.is_integer, point, self.lower), np.where(self.is_integer, point, self.upper)
         return self._replace(lower=lower, upper=upper, start=point)
 
@@ -51,9 +51,9 @@ class Variables(NamedTuple):
 class Polytope:
     """Its methods take and give either the user's `points`, or `positions` in its own coordinates."""
 
-    def __init__(self, system: LinearSystem | None, variables: Variables) -> None:
-        self.system, self.variables = system, variables
-        lower, upper = variables.lower, variables.upper
+    def __init__(self, system: LinearSystem | None, box: Box) -> None:
+        self.system, self.box = system, box
+        lower, upper = box.lower, box.upper
         self.is_empty = False
         self.coordinates = np.flatnonzero(lower < upper)  # the variable behind each
         self.dependents = np.zeros(0, int)
@@ -63,7 +63,7 @@ class Polytope:
         if system is not None:
             self._reduce(system)
         self.lower, self.upper = lower[self.coordinates], upper[self.coordinates]
-        self.units, self.is_integer = variables.units[self.coordinates], variables.is_integer[self.coordinates]
+        self.units, self.is_integer = box.units[self.coordinates], box.is_integer[self.coordinates]
         # A point stays inside a row by its rounding error, to meet it in whatever order the user adds its terms.
         # Rows of integers alone are often met exactly, so they get as much leeway instead.
         self._has_continuous = self.rows[:, ~self.is_integer].any(axis=1)
@@ -71,7 +71,7 @@ class Polytope:
 
     def _reduce(self, system: LinearSystem) -> None:
         free = self.coordinates
-        lower, upper, start, units, is_integer = (column[free] for column in self.variables)
+        lower, upper, start, units, is_integer = (column[free] for column in self.box)
         identity = np.eye(free.size)
         capped, floored = upper < np.inf, lower > -np.inf
         rows = np.vstack([system.matrix[:, free], identity[capped], -identity[floored]])
@@ -112,13 +112,13 @@ class Polytope:
         points = np.tile(self._offset, (len(positions), 1))
         points[:, self.coordinates] = positions
         points[:, self.dependents] += positions @ self.dependence.T
-        return points.clip(self.variables.lower, self.variables.upper)
+        return points.clip(self.box.lower, self.box.upper)
 
     def is_inside(self, point: np.ndarray, leeway: float = 0.0) -> bool:
         """Whether a point within the bounds meets every row, but for a share `leeway` of the size of its terms."""
         if self.system is None:
             return True
-        sizes = abs(self.system.matrix) @ (abs(point) + self.variables.units) + abs(self.system.limits)
+        sizes = abs(self.system.matrix) @ (abs(point) + self.box.units) + abs(self.system.limits)
         allowed = np.where(self.system.equality, max(leeway, _ROUNDING), leeway) * sizes
         return bool((self.system(point[None]).excesses() <= allowed).all())
 
@@ -165,7 +165,7 @@ class Polytope:
         return (positions @ self.rows.T > self.limits - self._margins(positions)).any(axis=-1)
 
     def _repair(self, position: np.ndarray) -> np.ndarray | None:
-        """A position inside that is near this one: without integers, the nearest."""
+        """A position inside that is near this one."""
         relaxed = self._project(position, self.units)
         if relaxed is position or not self.is_integer.any():
             return relaxed
@@ -189,7 +189,18 @@ class Polytope:
         return position
 
     def _move_within(self, position: np.ndarray, units: np.ndarray, slack: np.ndarray) -> np.ndarray | None:
-        """The position after the shortest move with `rows @ move <= slack`. Bounds join in as it breaks them."""
+        """The position after a short move with `rows @ move <= slack`. What passes a bound is held there."""
+        moved, free = position, units
+        while solution := least_distance(self.rows * free, slack - self.rows @ (moved - position)):
+            beyond = moved + free * solution.point
+            inside = beyond.clip(self.lower, self.upper)
+            if np.array_equal(inside, beyond):
+                return inside
+            moved, free = np.where(inside == beyond, moved, inside), np.where(inside == beyond, free, 0)
+        return None if moved is position else self._shortest_move(position, units, slack)
+
+    def _shortest_move(self, position: np.ndarray, units: np.ndarray, slack: np.ndarray) -> np.ndarray | None:
+        """As `_move_within`, but slower and sure: a bound that has been passed may be left again."""
         rows = self.rows * units
         is_bounding = np.zeros(position.size, bool)
         while solution := least_distance(rows, slack):
@@ -243,7 +254,7 @@ class Polytope:
     def least_violating(self) -> np.ndarray:
         """Of an empty polytope: the point within the bounds that is nearest to its farthest constraint."""
         assert self.system is not None
-        (matrix, limits, equality, _), (lower, upper, start, units, is_integer) = self.system, self.variables
+        (matrix, limits, equality, _), (lower, upper, start, units, is_integer) = self.system, self.box
         rows = np.vstack([matrix, -matrix[equality]])
         norms = np.linalg.norm(rows * units, axis=1)
         result = linprog(
@@ -258,17 +269,15 @@ class Polytope:
     def state(self) -> State:
         assert self.system is not None
         system = self.system._replace(equality=self.system.equality.astype(int))
-        variables = self.variables._replace(is_integer=self.variables.is_integer.astype(int))
-        return {"system": _SYSTEM.dump(system), "variables": _VARIABLES.dump(variables)}
+        box = self.box._replace(is_integer=self.box.is_integer.astype(int))
+        return {"system": _SYSTEM.dump(system), "box": _BOX.dump(box)}
 
     @classmethod
     def from_state(cls, state: State) -> Polytope:
-        check_fields(state, ("system", "variables"), "polytope")
+        check_fields(state, ("system", "box"), "polytope")
         system = LinearSystem(**_SYSTEM.read(state["system"], "polytope"))
-        variables = Variables(**_VARIABLES.read(state["variables"], "polytope"))
-        return cls(
-            system._replace(equality=system.equality > 0), variables._replace(is_integer=variables.is_integer > 0)
-        )
+        box = Box(**_BOX.read(state["box"], "polytope"))
+        return cls(system._replace(equality=system.equality > 0), box._replace(is_integer=box.is_integer > 0))
 
 
 def searched_space(space: Space, polytope: Polytope) -> Space:

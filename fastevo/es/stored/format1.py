@@ -147,6 +147,7 @@ def _add_constraints(new: State, old: State) -> list[list[Any]]:
     leading = run if old["best_run"] is None or old["ledger"]["best_evaluation"] > old["run_began"] else old["best_run"]
     converged = old["ledger"]["best_value"] if leading["stop"] & _CONVERGED else math.inf
     incumbent = {"magnitudes": np.zeros(0), "most_violated": "a constraint", "converged_down_to": converged}
+    incumbent |= {"closest_g": np.zeros(0), "closest_number": 0, "has_met_all": False}
     new["parts"] = [["best feasible point", incumbent], ["lagrangian", coefficients], *new["parts"]]
     if not run["is_sampled"]:
         return []

@@ -13,7 +13,7 @@ from fastevo.es.parts.start_guard import StartGuard
 from fastevo.es.problem.constraints import LinearSystem
 
 # Variables. Beyond them a descent's own arithmetic, which is cubic, pays only for an expensive objective.
-_LARGEST_CHEAP_DESCENT = 200
+_LARGEST_CHEAP_DESCENT = 500
 # By name, so that nothing is imported to ask.
 _SCREEN, _MEAN, _PORTFOLIO = "surrogate", "estimated mean", "portfolio"
 _UNCONSTRAINED = {_SCREEN, _MEAN, _PORTFOLIO, "convergence check"}
@@ -33,7 +33,7 @@ def parts_for(search: Search, linear: LinearSystem | None, *, has_x0: bool, expe
 def convert(optimiser: Optimiser) -> None:
     """Give an optimiser under way the counterparts of its parts."""
     search, names = optimiser.search, {part.name for part in optimiser.parts}
-    if Lagrangian.name in names:
+    if any(isinstance(part, Lagrangian) for part in optimiser.parts):
         return
     # No point so far is known to be feasible.
     search.progress.assign({"best_value": math.inf, "best_evaluation": 0})
@@ -51,8 +51,9 @@ def _ranking_parts(expensive: bool, noisy: bool) -> list[Part]:
     parts: list[Part] = [BestFeasiblePoint(), Lagrangian()]
     if noisy:
         from fastevo.es.parts.constrained.feasible_mean import FeasibleMean
+        from fastevo.es.parts.constrained.noisy_lagrangian import NoisyLagrangian
 
-        parts = [Lagrangian(), FeasibleMean()]
+        parts = [NoisyLagrangian(), FeasibleMean()]
     if expensive:
         from fastevo.es.parts.constrained.screen import ConstrainedScreen
 

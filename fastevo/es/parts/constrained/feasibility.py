@@ -13,7 +13,7 @@ from fastevo.es.engine.termination import CONVERGED, STAGNATION
 from fastevo.es.problem.constraints import EQUALITY_TOLERANCE, ConstraintValues
 
 # How far below a converged generation the answer may be: in scatters of its values, and as a share of their size.
-_SCATTERS, _ROUNDING = 10, 1e-12
+_SCATTERS, _ROUNDING = 100, 1e-12
 _LINEAR_LEEWAY = 1e-9  # of the size of a row's terms, for a point from elsewhere
 
 
@@ -26,10 +26,13 @@ class BestFeasiblePoint(Incumbent):
     """It also knows whether anything has converged at the answer, which is what `success` means."""
 
     name = "best feasible point"
-    schema = Schema("magnitudes most_violated converged_down_to")
+    schema = Schema("magnitudes most_violated converged_down_to closest_g closest_number has_met_all")
 
     def __init__(self) -> None:
         self.magnitudes = np.zeros(0)  # the largest that each column has been
+        self.closest_g = np.zeros(0)  # of the least infeasible point
+        self.closest_number = 0
+        self.has_met_all = False  # whether some point has, with a value or without
         self.most_violated = ""  # the name of a constraint, at the answer
         self.converged_down_to = math.inf  # a run or a descent has converged at every value from here up
 
@@ -40,23 +43,35 @@ class BestFeasiblePoint(Incumbent):
         sizes = np.where(np.isfinite(constraints.g), abs(constraints.g), 0).max(axis=0, initial=0)
         self.magnitudes = np.maximum(sizes, self.magnitudes) if sizes.size == self.magnitudes.size else sizes
         violations, is_feasible = self.judge(constraints)
-        is_better = is_feasible & np.isfinite(values) & (values < progress.best_value)
         if not progress.best_evaluation:
-            is_better |= ~is_feasible & (violations < progress.violation)
-        for row in np.flatnonzero(is_better).tolist():
-            value = values.item(row)
-            if search.polytope and not search.polytope.is_inside(points[row], _LINEAR_LEEWAY):
-                continue  # it came from elsewhere
-            if is_feasible[row] and value < progress.best_value:
-                progress.set_best(points[row], value, progress.evaluations + row + 1)
-            elif not progress.best_evaluation and violations[row] < progress.violation:
+            self._note_closest(search, points, values, constraints)
+        for row in np.flatnonzero(is_feasible & np.isfinite(values) & (values < progress.best_value)).tolist():
+            if values[row] < progress.best_value and _is_in_polytope(search, points[row]):
+                progress.set_best(points[row], values.item(row), progress.evaluations + row + 1)
+                progress.violation = violations.item(row)
+                search.run.last_progress = search.run.generation
+
+    def _note_closest(
+        self, search: Search, points: np.ndarray, values: np.ndarray, constraints: ConstraintValues
+    ) -> None:
+        progress = search.progress
+        has_value = progress.infeasible_value < math.inf
+        if has_value and self.closest_number and self.judge(constraints._replace(g=self.closest_g[None]))[1].item():
+            progress.set_best(progress.best_point, progress.infeasible_value, self.closest_number)
+            return  # the tolerances have widened
+        violations, is_feasible = self.judge(constraints)
+        # A point with no value counts only while it may be `keep_feasible` that withholds the values.
+        self.has_met_all |= bool(is_feasible.any())
+        if self.has_met_all and not has_value:
+            progress.violation = math.inf
+        for row in np.flatnonzero(~is_feasible & (np.isfinite(values) | (not self.has_met_all))).tolist():
+            if violations[row] < progress.violation and _is_in_polytope(search, points[row]):
                 progress.best_point[:] = points[row]
-                progress.infeasible_value = value if math.isfinite(value) else math.inf
+                progress.violation = violations.item(row)
+                progress.infeasible_value = values.item(row) if math.isfinite(values[row]) else math.inf
+                self.closest_g, self.closest_number = constraints.g[row].copy(), progress.evaluations + row + 1
                 self.most_violated = constraints.name(int(constraints.excesses()[row].argmax()))
-            else:
-                continue
-            progress.violation = violations.item(row)
-            search.run.last_progress = search.run.generation
+                search.run.last_progress = search.run.generation
 
     def judge(self, constraints: ConstraintValues) -> tuple[np.ndarray, np.ndarray]:
         """Each row's largest violation, and whether it is feasible. An equality in small units must hold finely."""
@@ -104,6 +119,10 @@ class BestFeasiblePoint(Incumbent):
         report_violation(
             search, result, search.progress.violation, self.most_violated, bool(search.progress.best_evaluation)
         )
+
+
+def _is_in_polytope(search: Search, point: np.ndarray) -> bool:
+    return search.polytope is None or search.polytope.is_inside(point, _LINEAR_LEEWAY)
 
 
 def report_violation(search: Search, result: OptimizeResult, violation: float, name: str, is_feasible: bool) -> None:

@@ -62,8 +62,8 @@ class FeasibleMean(EstimatedMean):
         self.positions = np.vstack([self.positions, points[:, search.space.coordinates()]])[kept:]
         self.columns = np.vstack([earlier, constraints.g])[kept:]
 
-    def _fit(self, search: Search) -> Fit:
-        return fit_columns(search, self.positions, self.columns)
+    def fit(self, search: Search) -> Fit:
+        return fit_columns(search, self.positions, self.columns, is_curved=True)
 
     def repeats_of_answer(self, search: Search, room: int) -> np.ndarray | None:
         """Before the repeats, one evaluation at a time: two that show which columns are exact, and then corrections."""
@@ -71,7 +71,7 @@ class FeasibleMean(EstimatedMean):
             return super().repeats_of_answer(search, room)
         equality = search.constraints.equality
         if self.point is None:
-            fit = self._fit(search)
+            fit = self.fit(search)
             self.point, self.jacobian = search.mean(), fit.jacobian
             self._move(search, fit.intercepts + np.where(equality, 0, _STANDARD_ERRORS * fit.errors))
         if not self.is_exact and len(self.sampled_g) >= 2:
@@ -116,7 +116,7 @@ class FeasibleMean(EstimatedMean):
             g = samples[0] + (samples - samples[0]).mean(axis=0)
             errors = (samples - samples[0]).std(axis=0) / math.sqrt(max(len(samples) - 1, 1))
         else:
-            fit = self._fit(search)
+            fit = self.fit(search)
             g, errors = fit.predict(self.answer(search)[search.space.coordinates()]), fit.errors
         excesses = np.where(np.isnan(g), np.inf, violations(g, equality))
         return excesses, equality * EQUALITY_TOLERANCE + _STANDARD_ERRORS * errors

@@ -11,16 +11,19 @@ import numpy as np
 from fastevo._stored import Schema
 from fastevo.es.core.part import Part
 from fastevo.es.core.search import Search
+from fastevo.es.engine.run import Run
 from fastevo.es.problem.constraints import ConstraintValues, violations
 
-_MULTIPLIER_DAMPING = 5  # d_gamma
 _CHANGE_OVER_PENALTY = 10  # k_1
 _SLOW_APPROACH = 5  # k_2
 _RISE, _FALL = 0.25, -1.0  # of a penalty's binary logarithm, over the root of n
 _PENALTY_RANGE = 1e-200, 1e200
-_INSIDE = 0.5  # standard deviations, by which the mean aims inside, so that some samples are feasible; tuned
-_PULL = 2.0  # the least slope of a penalty far outside, over the objective's; tuned
-_FAR = 1.0  # standard deviations
+# Tuned on eight of the designs, and on volumes under a limit.
+_MULTIPLIER_DAMPING = 10  # d_gamma
+_INSIDE = 0.3  # standard deviations, by which the mean aims inside, so that some samples are feasible
+_NEAR, _FAR = 3.0, 1.0  # standard deviations: from a constraint on either side, and outside it
+_SOFTEST, _STIFFEST = 6.0, 30.0
+_PULL = 2.0  # the least slope of a penalty far outside, over the objective's
 _PATIENCE = 3  # times the usual: new feasible bests are rarer than new bests
 _MORE_DIGITS = 1e-3  # penalised values settle twice as many digits as the objective's
 
@@ -71,28 +74,32 @@ class Lagrangian(Part):
         run.keys[:] = np.where(usable, run.values, np.inf)
         with np.errstate(all="ignore"):  # an overflow ranks last
             if usable.sum() >= 2:
-                self._scale(run.values[usable], g[usable], equality, run.n)
+                self._scale(run, run.values[usable], g[usable], equality)
                 run.keys[usable] += self.penalty(g[usable], equality)
-                self._follow_parents(search, usable)
+                self.adapt(search, usable)
             _rank_by_violation(run.keys, search.constraints, ~usable)
 
-    def _scale(self, values: np.ndarray, g: np.ndarray, equality: np.ndarray, n: int) -> None:
-        """Give new columns their penalties, and raise any that would let the search run away."""
+    def _scale(self, run: Run, values: np.ndarray, g: np.ndarray, equality: np.ndarray) -> None:
+        """Hold each penalty to what the spreads of the objective and of its column call for, whatever their units."""
         if self.penalties.size != equality.size:
             self._forget(equality.size)
         spread, average = g.std(axis=0), g.mean(axis=0)
         scatter = (values + g @ self.multipliers).std() or values.std() or 1.0
-        is_new = (self.penalties == 0) & (spread > 0)
-        if is_new.any():
-            self.penalties[is_new] = (scatter / (n * spread**2))[is_new].clip(*_PENALTY_RANGE)
+        even = (scatter / spread**2).clip(*_PENALTY_RANGE)  # over one spread, it matches the objective's change
+        penalties = self.bounded_penalties(run, even, abs(average) < _NEAR * spread)
         # However fast the objective falls out there, a step back towards the constraint must gain more.
-        outside = violations(average, equality)
-        is_far = (outside > _FAR * spread) & (spread > 0)
-        if is_far.any():
-            least = (_PULL * scatter / (outside * spread)).clip(*_PENALTY_RANGE)
-            self.penalties = np.where(is_far, np.fmax(self.penalties, least), self.penalties)
+        outside = violations(average, equality) / spread
+        penalties = np.where(outside > _FAR, np.fmax(penalties, _PULL * even / outside), penalties)
+        self.penalties = np.where(spread > 0, penalties, self.penalties)
 
-    def _follow_parents(self, search: Search, usable: np.ndarray) -> None:
+    def bounded_penalties(self, run: Run, even: np.ndarray, is_near: np.ndarray) -> np.ndarray:
+        """Too soft a penalty leaves the Lagrangian without a minimum, and too stiff a one makes the search creep."""
+        penalties = np.where(self.penalties > 0, self.penalties, even / run.n)
+        # A stiff penalty thins the distribution, which raises `even`. The floor must not feed on that.
+        softest = _SOFTEST / (run.n * math.sqrt(run.condition))
+        return np.where(is_near, penalties.clip(softest * even, _STIFFEST * even), penalties)
+
+    def adapt(self, search: Search, usable: np.ndarray) -> None:
         assert search.constraints is not None
         run, (g, equality, _) = search.run, search.constraints
         parents = np.argsort(run.keys)[: usable.sum()]
@@ -103,18 +110,20 @@ class Lagrangian(Part):
         weights = run.weights[: parents.size] / run.weights[: parents.size].sum()
         value, centre = float(weights @ run.values[parents]), weights @ g[parents]
         if math.isfinite(value) and np.isfinite(centre).all():
-            self._adapt(value, centre, g[parents].std(axis=0), equality, run.n)
+            self._follow(value, centre, g[parents].std(axis=0), equality, run.n)
 
-    def _adapt(self, value: float, g: np.ndarray, spread: np.ndarray, equality: np.ndarray, n: int) -> None:
+    def move_multipliers(self, g: np.ndarray, equality: np.ndarray) -> None:
+        multipliers = np.nan_to_num(self.multipliers + self.penalties * g / _MULTIPLIER_DAMPING)
+        self.multipliers = np.where(equality, multipliers, np.maximum(multipliers, 0))
+
+    def _follow(self, value: float, g: np.ndarray, spread: np.ndarray, equality: np.ndarray, n: int) -> None:
         if self.last_g.size != g.size:
             self.last_g, self.last_value = g, value
         change = abs(value + self.penalty(g, equality) - self.last_value - self.penalty(self.last_g, equality))
         is_slow = _SLOW_APPROACH * abs(g - self.last_g) < abs(self.last_g)
         is_weak = is_slow | (self.penalties * g**2 < _CHANGE_OVER_PENALTY * change / n)
         exponents = np.where(self.is_active(g, equality), np.where(is_weak, _RISE, _FALL), 0.0)
-        aim = np.where(equality, g, g + _INSIDE * spread)
-        multipliers = np.nan_to_num(self.multipliers + self.penalties * aim / _MULTIPLIER_DAMPING)
-        self.multipliers = np.where(equality, multipliers, np.maximum(multipliers, 0))
+        self.move_multipliers(np.where(equality, g, g + _INSIDE * spread), equality)
         self.penalties = np.minimum(self.penalties * 2 ** (exponents / math.sqrt(n)), _PENALTY_RANGE[1])
         self.last_g, self.last_value = g, value
 

@@ -7,13 +7,13 @@ from fastevo.es.core.part import Incumbent
 from fastevo.es.core.search import Search
 from fastevo.es.parts.constrained.feasibility import report_violation
 from fastevo.es.problem.constraints import LinearSystem
-from fastevo.es.problem.polytope import Polytope, Variables, searched_space
+from fastevo.es.problem.polytope import Box, Polytope, searched_space
 
 
 def restrict(search: Search, system: LinearSystem) -> bool:
     """Confine a search that has not begun. False if no point meets the constraints."""
     space = search.space
-    search.polytope = polytope = Polytope(system, Variables.of(space))
+    search.polytope = polytope = Polytope(system, Box.of(space))
     start = polytope.nearest(space.whole(space.start[None])[0])
     if start is not None:
         search.begin_anew(searched_space(space, polytope), start)

@@ -16,11 +16,11 @@ from fastevo.es.core.search import Search
 from fastevo.es.engine.termination import CONVERGED, STAGNATION, TOL_FAC_UP_X, TOL_RIVAL, TOL_X
 from fastevo.es.parts.constrained.feasibility import BestFeasiblePoint, columns_or_none
 from fastevo.es.parts.constrained.lagrangian import Lagrangian
-from fastevo.es.parts.constrained.neighbours import NeighbourSearch
-from fastevo.es.parts.constrained.sqp import FIRST_RADIUS, Outcome, Verdict
+from fastevo.es.parts.constrained.sqp.descent import FIRST_RADIUS, Outcome, Verdict
+from fastevo.es.parts.constrained.sqp.neighbours import NeighbourSearch
 from fastevo.es.parts.local_search import LocalSearch
 from fastevo.es.problem.constraints import ConstraintValues
-from fastevo.es.problem.polytope import Variables
+from fastevo.es.problem.polytope import Box
 
 _LOCAL, _POLISH, _WIDE = "local", "polish", "wide"  # a polish is a local run from the best point
 # All tuned on CEC 2006, enoppy's designs and bbob-constrained together. Spreads are shares of the initial one.
@@ -81,16 +81,16 @@ class ConstrainedPortfolio(Part):
     def _start_descent(self, search: Search, start: np.ndarray, radius: float = FIRST_RADIUS) -> None:
         """Its units have the shape of the run's spread, and the size of the initial one."""
         ratios = search.run.stds() / search.space.initial_stds
-        units = _variables(search).units.copy()
+        units = _box(search).units.copy()
         units[search.space.coordinates()] *= (ratios / _spread(search)).clip(1 / _WIDEST_SHAPE, _WIDEST_SHAPE)
-        to_beat = search.progress.best_value
+        to_beat = math.inf if self.kind == _POLISH else search.progress.best_value
         self.plan = {"start": start.copy(), "radius": radius, "units": units, "to_beat": to_beat}
         self._follow_plan(search)
 
     def _follow_plan(self, search: Search) -> None:
         assert self.plan is not None
         plan = self.plan
-        method = NeighbourSearch(search, _variables(search)._replace(units=plan["units"]), plan["to_beat"])
+        method = NeighbourSearch(search, _box(search)._replace(units=plan["units"]), plan["to_beat"])
         with np.errstate(all="ignore"):
             self.descent = LocalSearch(method.run(plan["start"], plan["radius"]))
 
@@ -119,7 +119,10 @@ class ConstrainedPortfolio(Part):
             self.incumbent.note_convergence(outcome.value, outcome.precision)
         if verdict == Verdict.INFEASIBLE:
             self.futile_descents += 1
-        if verdict in (Verdict.CONVERGED, Verdict.BEATEN, Verdict.INFEASIBLE):
+        # A run that is still wide may yet find a better basin than the one that its mean happens to be in.
+        is_settled = not run.generation or _spread(search) <= _BASIN_SPREAD
+        is_best = verdict == Verdict.CONVERGED and outcome.value <= search.progress.best_value + outcome.precision
+        if is_best or verdict == Verdict.INFEASIBLE or (is_settled and verdict in (Verdict.CONVERGED, Verdict.BEATEN)):
             self._end_run_at(search, outcome)
         elif not run.generation:
             self._hand_over(search, outcome)
@@ -142,7 +145,9 @@ class ConstrainedPortfolio(Part):
             self._end_run_at(search, outcome)
             return
         run.mean[:] = search.space.to_search(outcome.point)
-        spread = np.clip(outcome.last_length, *_POLISH_SPREADS)
+        # Far from the start, a small spread would be lost in rounding.
+        least = _POLISH_SPREADS[0] * abs(run.mean / search.space.initial_stds).max()
+        spread = max(np.clip(outcome.last_length, *_POLISH_SPREADS), least)
         run.sigma = run.initial_sigma * spread
         np.maximum(run.scales, run.min_stds / run.sigma, out=run.scales)
         self.basin_spread = _NEXT_BASIN * spread
@@ -276,8 +281,8 @@ class ConstrainedPortfolio(Part):
         return part
 
 
-def _variables(search: Search) -> Variables:
-    return search.polytope.variables if search.polytope else Variables.of(search.space)
+def _box(search: Search) -> Box:
+    return search.polytope.box if search.polytope else Box.of(search.space)
 
 
 def _spread(search: Search) -> float:

@@ -4,7 +4,7 @@ Positions are in units of the initial standard deviations. Bounds and linear con
 leaves. The other constraints are the columns g, each wanted at most zero or, for an equality, zero.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,16 +46,12 @@ class Step(NamedTuple):
     change: np.ndarray
     multipliers: np.ndarray  # of the columns g
     levels: np.ndarray  # what each column should come to: zero, unless that is out of reach
-    active_rows: np.ndarray  # the normals of whatever holds the step
+    active_rows: np.ndarray  # the normals of the constraints and bounds that hold the step
+    is_vertex: bool  # whether they and the radius leave the curvature no say
 
     @property
     def is_relaxed(self) -> bool:
         return bool(self.levels.any())
-
-    @property
-    def is_vertex(self) -> bool:
-        """Whether the constraints leave the curvature no say."""
-        return len(self.active_rows) >= self.change.size
 
 
 @dataclass
@@ -71,21 +67,32 @@ class LinearModel:
         norms = np.linalg.norm(self.jacobian, axis=1)
         return np.where(norms > 0, norms, 1.0)
 
+    def moved_to(self, sample: Sample) -> LinearModel:
+        """The model around a nearby sample, with Broyden's update of the Jacobian."""
+        change, jacobian = sample.position - self.centre.position, self.jacobian
+        if change.any():
+            jacobian = jacobian + np.outer(sample.g - self.centre.g - jacobian @ change, change / (change @ change))
+        return replace(self, centre=sample, jacobian=jacobian)
+
     def remainder(self, sample: Sample, multipliers: np.ndarray) -> float:
         """What the Lagrangian at `sample` has beyond its linear model."""
         change = sample.position - self.centre.position
         beyond = sample.g - self.centre.g - self.jacobian @ change
         return float(sample.value - self.centre.value - self.gradient @ change + multipliers @ beyond)
 
+    def lessens_violation(self, step: Step, share: float, radius: float = np.inf) -> bool:
+        """Whether a step shortens the distance from the constraints by this share of it, or else of the radius."""
+        now = np.linalg.norm(violations(self.centre.g, self.is_equality) / self.slopes())
+        return bool(now - np.linalg.norm(step.levels / self.slopes()) >= share * min(now, radius))
+
     def step(self, hessian: np.ndarray, radius: float, margins: np.ndarray | float = 0.0) -> Step | None:
         """The quadratic model's minimum, `margins` inside the constraints or else as near to them as it can come."""
         inverse_root = self._inverse_root(hessian, radius)
-        walls = self.region.walls(self.centre.position, radius)
         levels = np.zeros(len(self.jacobian))
-        step = self._solve(inverse_root, walls, levels, margins)
+        step = self._solve(inverse_root, radius, levels, margins)
         if step is None and np.any(margins):
-            step = self._solve(inverse_root, walls, levels, 0.0)
-        return step or self._solve(inverse_root, walls, self._levels_within(_NORMAL_SHARE * radius), 0.0)
+            step = self._solve(inverse_root, radius, levels, 0.0)
+        return step or self._solve(inverse_root, radius, self._levels_within(_NORMAL_SHARE * radius), 0.0)
 
     def _inverse_root(self, hessian: np.ndarray, radius: float) -> np.ndarray:
         curvatures, axes = np.linalg.eigh(hessian)
@@ -95,11 +102,12 @@ class LinearModel:
     def _solve(
         self,
         inverse_root: np.ndarray,
-        walls: tuple[np.ndarray, np.ndarray],
+        radius: float,
         levels: np.ndarray,
         margins: np.ndarray | float,
     ) -> Step | None:
         slack, equal, count = levels - margins - self.centre.g, self.is_equality, len(levels)
+        walls = self.region.walls(self.centre.position, radius)
         rows = np.vstack([self.jacobian, -self.jacobian[equal], walls[0]])
         limits = np.concatenate([slack, -slack[equal], walls[1]])
         solution = minimise_quadratic(inverse_root, self.gradient, rows, limits)
@@ -114,7 +122,10 @@ class LinearModel:
         is_active = weights > 0
         is_active[:count] |= equal
         is_active[count : count + equal.sum()] = False
-        return Step(change, multipliers, levels, rows[is_active])
+        is_vertex = bool(is_active.sum() >= change.size)
+        box = slice(-2 * change.size, None)
+        is_active[box] &= limits[box] < radius
+        return Step(change, multipliers, levels, rows[is_active], is_vertex)
 
     def _levels_within(self, radius: float) -> np.ndarray:
         """What the columns can be brought to, by least squares on the distances from the violated ones."""
@@ -128,24 +139,3 @@ class LinearModel:
         if solution is not None:
             g = g + _NORMAL_DEMAND * self.jacobian @ solution.point[: self.gradient.size]
         return np.where(equal, g, np.maximum(g, 0))
-
-
-def steps_within(steps: np.ndarray, rows: np.ndarray, slack: np.ndarray, clearances: np.ndarray) -> np.ndarray:
-    """Short steps that keep `rows @ step <= slack`: each as it is, reversed or, in a corner, tilted inwards.
-
-    A step also stays clear of each row by that row's share in `clearances` of its own length.
-    """
-    lengths, norms = np.linalg.norm(steps, axis=1), np.linalg.norm(rows, axis=1)
-    is_near = slack < 2 * lengths.max() * norms
-    if not is_near.any():
-        return steps
-    rows, slack = rows[is_near] / norms[is_near, None], slack[is_near] / norms[is_near]
-    room = slack - np.outer(lengths, clearances[is_near])
-    forward, backward = (steps @ rows.T - room).max(axis=1), (-steps @ rows.T - room).max(axis=1)
-    is_reversed = (forward > 0) & (backward < forward)
-    steps = np.where(is_reversed[:, None], -steps, steps)
-    excess = np.maximum(np.where(is_reversed, backward, forward), 0)
-    if excess.any() and (inward := least_distance(rows, -np.ones(len(rows)))):
-        # With no more than the excess, two steps could end on the same face and so span too little.
-        steps = steps + np.outer(2 * excess, inward.point)
-    return steps

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastevo.es.core.search import Search
 from fastevo.es.parts.constrained.feasibility import columns_or_none
-from fastevo.es.parts.constrained.sqp import Descent, Outcome, Verdict
+from fastevo.es.parts.constrained.sqp.descent import Descent, Outcome, Verdict
 from fastevo.es.parts.local_search import Asking
-from fastevo.es.problem.polytope import Polytope, Variables
+from fastevo.es.problem.polytope import Box, Polytope
 
 _TRIED_NEIGHBOURS = 6  # of a point: the most promising ones, each at the cost of a descent
 _MOST_TRADED, _MOST_TRADED_ALONE = 8, 30  # integers, with and without continuous variables: pairs are quadratic
@@ -20,8 +20,8 @@ _NEIGHBOUR_RADIUS = 1.0  # in units
 class NeighbourSearch:
     """`to_beat` is the best value known from elsewhere."""
 
-    def __init__(self, search: Search, variables: Variables, to_beat: float) -> None:
-        self.search, self.variables, self.to_beat = search, variables, to_beat
+    def __init__(self, search: Search, box: Box, to_beat: float) -> None:
+        self.search, self.box, self.to_beat = search, box, to_beat
         self.system = search.polytope.system if search.polytope else None
         self.is_discrete = bool(search.run.min_stds.all())
         self.visited: set[bytes] = set()  # values of the integers
@@ -29,7 +29,7 @@ class NeighbourSearch:
     def run(self, start: np.ndarray, radius: float) -> Asking[Outcome]:
         """From a point that meets the linear constraints."""
         results = (yield start[None])[0]
-        has_integers = self.variables.is_integer.any()
+        has_integers = self.box.is_integer.any()
         outcome = yield from self._descend(start, results, radius, math.inf if has_integers else self.to_beat)
         while has_integers and outcome.verdict in (Verdict.CONVERGED, Verdict.INFEASIBLE):
             better = yield from self._better_neighbour(outcome)
@@ -39,19 +39,19 @@ class NeighbourSearch:
         return outcome
 
     def _polytope(self, point: np.ndarray) -> Polytope:
-        return Polytope(self.system, self.variables.holding_integers(point))
+        return Polytope(self.system, self.box.holding_integers(point))
 
     def _descend(self, start: np.ndarray, results: np.ndarray, radius: float, to_beat: float) -> Asking[Outcome]:
-        self.visited.add(start[self.variables.is_integer].tobytes())
+        self.visited.add(start[self.box.is_integer].tobytes())
         equality = columns_or_none(self.search.constraints, 0).equality[: results.size - 1]
-        return (yield from Descent(self._polytope(start), start, equality, radius).run(results, to_beat))
+        return (yield from Descent(self._polytope(start), start, results, equality).run(radius, to_beat))
 
     def _moved(self, point: np.ndarray, move: np.ndarray) -> np.ndarray | None:
         """The point after a move of its integers, with the others mended. None if that is barred, or was tried."""
         point = point + move
-        if ((point < self.variables.lower) | (point > self.variables.upper)).any():
+        if ((point < self.box.lower) | (point > self.box.upper)).any():
             return None
-        if point[self.variables.is_integer].tobytes() in self.visited:
+        if point[self.box.is_integer].tobytes() in self.visited:
             return None
         if self.search.polytope is None or self.search.polytope.is_inside(point):
             return point
@@ -63,7 +63,7 @@ class NeighbourSearch:
 
     def _better_neighbour(self, outcome: Outcome) -> Asking[Outcome | None]:
         """Change one integer by one. Failing that, trade one against another, as a shared limit often demands."""
-        steps = np.eye(outcome.point.size)[self.variables.is_integer & (self.variables.lower < self.variables.upper)]
+        steps = np.eye(outcome.point.size)[self.box.is_integer & (self.box.lower < self.box.upper)]
         better = yield from self._best_of(outcome, [*steps, *-steps])
         if better is None and len(steps) <= (_MOST_TRADED_ALONE if self.is_discrete else _MOST_TRADED):
             better = yield from self._best_of(outcome, [up - down for up, down in permutations(steps, 2)])

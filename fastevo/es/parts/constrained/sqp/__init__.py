@@ -1,0 +1,1 @@
+"""The constrained descent: sequential quadratic programming on finite differences."""
