@@ -16,7 +16,18 @@ from scipy.optimize import brentq
 from fastevo._native.bare import bare_helper, bare_jit
 from fastevo._native.simd import aligned_empty
 from fastevo.svm.linear.control import COORDINATE_DESCENT, NEWTON_STEPS, Control
-from fastevo.svm.linear.coordinate import GAP_FALL, NANOSECONDS_A_CALL, RELAXATION, shuffle
+from fastevo.svm.linear.coordinate import (
+    BUSY_GAIN,
+    BUSY_SWEEPS,
+    GAP_FALL,
+    NANOSECONDS_A_CALL,
+    RELAXATION,
+    DualState,
+    move_intercept,
+    new_state,
+    shuffle,
+    soften_intercept,
+)
 from fastevo.svm.linear.design import LANES, Design, add_lanes, add_row, column_of, dot_lanes, prefetch_row, span
 from fastevo.svm.linear.direction import conjugate_gradients, largest_side, weighted_squares
 from fastevo.svm.linear.hessian import cholesky_cost, solve_ridge
@@ -24,7 +35,9 @@ from fastevo.svm.linear.newton import finishes_along, first_sharpness, lagrangia
 from fastevo.svm.linear.problem import LEAST_CURVATURE, Solution, relative_gap
 
 _NEWTON_STEPS = 40  # as a fit typically takes
-_MOST_PASSES = 300
+_LEAST_PASSES = 10  # of coordinate descent, so that Newton's method starts with few classes sharing each row
+_MOST_PASSES = 600
+_LEAST_PASSES_A_CALL = 8
 _STEP_PRECISION = 0.05
 _SMALLEST_STEP = 1e-300
 
@@ -124,46 +137,66 @@ def _totals(joint: Joint, margins: np.ndarray, shares: np.ndarray, slacks: np.nd
     return loss, gap
 
 
+@bare_helper
+def _update_row(joint: Joint, state: DualState, row: int) -> tuple[float, float, float]:
+    """A block step on a row's shares. Returns its slack, its gap at unit cost and the dual's rough gain."""
+    size, cost, point = joint.n_classes, joint.costs[row], state.steps
+    shares = state.multipliers[row * size :]
+    _differences(joint, row, state.weights, 1.0, point)
+    _, gap, slack = _row_terms(point, shares, size)
+    gain = 0.0
+    if gap > 0:
+        step = RELAXATION / max(cost * state.norms[row], LEAST_CURVATURE)
+        for m in range(size):
+            point[m] = shares[m] + step * point[m]
+        _project(point, size)
+        for m in range(size):
+            joint.scratch[m] = cost * (shares[m] - point[m])
+            state.sums[m] += joint.scratch[m]
+            gain += joint.scratch[m] * joint.scratch[m] * state.norms[row]
+            shares[m] = point[m]
+        _add_scratch(joint, row, state.weights)
+    return slack, gap, gain
+
+
 @bare_jit
-def _descend(
-    joint: Joint,
-    shares: np.ndarray,
-    weights: np.ndarray,
-    norms: np.ndarray,
-    active: np.ndarray,
-    random: np.ndarray,
-    goal: float,
-    max_visits: float,
-    point: np.ndarray,
-) -> int:
-    """Sweep the active rows until their gap is within `goal`. Returns the rows visited."""
-    size, count, visits = joint.n_classes, len(active), 0
-    least_slack = gap = math.inf
+def _descend(joint: Joint, state: DualState, count: int, goal: float, max_visits: float) -> int:
+    """Sweep the first `count` active rows until their gap is within `goal`. Returns the rows visited."""
+    visits = 0
+    least_slack = gap = mean_gain = math.inf
     while gap > goal and visits < max_visits:
-        shuffle(active, count, random)
-        gap = violation = 0.0
-        kept = 0
+        for m in range(joint.n_classes):
+            lane = m % joint.lanes
+            i = (m - lane) * (joint.design.n_features + 1) + joint.design.n_features * joint.lanes + lane
+            state.weights[i] = move_intercept(joint.design, state.weights[i], state.sums[m], state.intercept_share)
+        shuffle(state.active, count, state.random)
+        gap = violation = gain = 0.0
+        n_active = n_busy = 0
         for place in range(count):
-            row = active[place]
-            prefetch_row(joint.design, active[min(place + 1, count - 1)])
-            _differences(joint, row, weights, 1.0, point)
-            _, row_gap, slack = _row_terms(point, shares[row], size)
-            if row_gap > 0:
-                gap += joint.costs[row] * row_gap
-                violation = max(violation, row_gap)
-                step = RELAXATION / max(joint.costs[row] * norms[row], LEAST_CURVATURE)
-                for m in range(size):
-                    point[m] = shares[row, m] + step * point[m]
-                _project(point, size)
-                for m in range(size):
-                    joint.scratch[m] = joint.costs[row] * (shares[row, m] - point[m])
-                    shares[row, m] = point[m]
-                _add_scratch(joint, row, weights)
+            row = state.active[place]
+            prefetch_row(joint.design, state.active[min(place + 1, count - 1)])
+            slack, row_gap, row_gain = _update_row(joint, state, row)
+            gap += joint.costs[row] * row_gap
+            gain += row_gain
+            violation = max(violation, row_gap)
+            if row_gain > BUSY_GAIN * mean_gain:
+                state.busy[n_busy] = row
+                n_busy += 1
             if slack <= least_slack:
-                active[kept] = row
-                kept += 1
+                state.active[n_active] = row
+                n_active += 1
         visits += count
-        count, least_slack = kept, violation
+        count = n_active
+        least_slack = violation
+        mean_gain = gain / max(count, 1)
+        for _ in range(BUSY_SWEEPS):
+            shuffle(state.busy, n_busy, state.random)
+            visits += n_busy
+            gain = 0.0
+            for place in range(n_busy):
+                gain += _update_row(joint, state, state.busy[place])[2]
+            if gain <= mean_gain * n_busy:
+                break
     return visits
 
 
@@ -299,23 +332,32 @@ def _newton_step(iterate: _JointIterate, least_decrement: float, _: float, contr
 
 
 def _coordinate_descent(joint: Joint, shares: np.ndarray, max_passes: float, control: Control) -> Solution:
-    design, weights = joint.design, _pull(joint, shares)
-    norms, slacks, random = design.squared_norms(), np.empty(design.n_rows), np.ones(1, np.uint64)
-    aim, passes = control.aim(is_smooth=False), 1.0
-    passes_a_call = NANOSECONDS_A_CALL / (design.pass_cost * joint.n_classes)
+    bias = joint.design.bias
+    design, norms, share = soften_intercept(joint.design)
+    joint = joint._replace(design=design)
+    weights = _pull(joint, shares)
+    last_weights = weights.reshape(-1, design.n_weights, joint.lanes)[:, -1]
+    last_weights /= share
+    state = new_state(shares.reshape(-1), weights, norms, joint.n_classes, share)
+    state.sums[:] = np.bincount(joint.labels, joint.costs, joint.n_classes) - joint.costs @ shares
+    slacks = np.empty(design.n_rows)
+    aim = control.aim(is_smooth=False)
+    passes_a_call = max(NANOSECONDS_A_CALL / (design.pass_cost * joint.n_classes), _LEAST_PASSES_A_CALL)
+    passes = 1.0
     while True:
         loss, gap = _totals(joint, _margins(joint, weights), shares, slacks)
-        primal = loss + 0.5 * float(weights @ weights)
-        gap = relative_gap(gap, primal)
+        bias_weights = math.sqrt(share) * last_weights.reshape(-1)[: joint.n_classes]
+        primal = loss + 0.5 * float(weights @ weights - (1 - share) * (last_weights**2).sum())
+        gap = relative_gap(gap + 0.5 * float(((bias_weights - bias * state.sums) ** 2).sum()), primal)
         active = np.flatnonzero(slacks <= math.sqrt(gap))
         control.record(gap, len(active))
         if gap <= aim or passes >= max_passes or control.must_stop(passes):
+            last_weights *= math.sqrt(share)
             return Solution(weights, shares, gap, min(math.ceil(passes), control.max_iter))
+        state.active[: len(active)] = active
         goal = primal * max(0.5 * aim, GAP_FALL * min(gap, 1.0))
-        allowed = min(max(passes_a_call, 3), max_passes - passes, control.max_iter - passes, max(passes, 10))
-        point = np.empty(joint.n_classes)
-        visits = _descend(joint, shares, weights, norms, active, random, goal, allowed * design.n_rows, point)
-        passes += visits / design.n_rows + 1
+        allowed = min(passes_a_call, max_passes - passes, control.max_iter - passes)
+        passes += _descend(joint, state, len(active), goal, allowed * design.n_rows) / design.n_rows + 1
 
 
 def crammer_singer(
@@ -330,9 +372,10 @@ def crammer_singer(
     )
     newton_passes = _NEWTON_STEPS * cholesky_cost(n_classes * design.n_weights) / (n_classes * design.pass_cost)
     with control.timing(COORDINATE_DESCENT):
-        solution = _coordinate_descent(joint, shares, min(max(newton_passes / 2, 10), _MOST_PASSES), control)
+        solution = _coordinate_descent(joint, shares, min(max(newton_passes / 2, _LEAST_PASSES), _MOST_PASSES), control)
     aim = control.aim(is_smooth=False)
-    if solution.gap > aim and not control.must_stop(solution.iterations):
+    is_close_enough = solution.gap <= (control.tol if newton_passes > _MOST_PASSES else aim)
+    if not is_close_enough and not control.must_stop(solution.iterations):
         with control.timing(NEWTON_STEPS):
             steps = lagrangian_steps(_JointIterate(joint, solution.weights, shares), _newton_step, control)
             solution = control.converge(steps, aim, solution.iterations)

@@ -5,6 +5,7 @@ features as its rows, so the same coordinate descent finds its support. Linear s
 correlated features would make slow.
 """
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,6 +27,7 @@ _SWEEPS = 30
 _PIVOTING_NANOSECONDS = 2e7
 _LEAST_PIVOTS = 5
 _SUPPORT_ALWAYS_SOLVED = 100
+_STEPS_BEFORE_LARGE_SOLVES = 12  # by when coordinate descent alone has usually finished
 
 _DAMPING = 1e-9  # keeps rounding errors from moving the weights along a direction in which the objective is flat
 _NO_BOUND = 1e200  # a cost that no weight reaches
@@ -100,7 +102,7 @@ def _solve_lasso(model: Design, gradient: np.ndarray, weights: np.ndarray, large
     _, is_done = descend(model, problem, state, len(weights), _NO_GOAL, _GAIN_SHARE, float(sweeps * len(weights)))
     solution = state.multipliers
     (support,) = np.nonzero(solution)
-    if 0 < len(support) <= (_SUPPORT_ALWAYS_SOLVED if is_done else largest_support):
+    if 0 < len(support) <= max(_SUPPORT_ALWAYS_SOLVED, 0 if is_done else largest_support):
         rows = model.take(support)
         solution[support] = _solve_on_support(
             rows.gram(), gradient[support] + rows.times(state.weights), solution[support]
@@ -122,7 +124,7 @@ def _steps(iterate: Iterate) -> Iterator[tuple[float, Solution]]:
     design, side = iterate.design, largest_side(iterate.design)
     has_hessian = design.n_weights <= min(side, design.n_rows)
     has_hessian = has_hessian and hessian_cost(design) <= _PASSES_FOR_A_HESSIAN * design.pass_cost
-    while True:
+    for step in itertools.count():
         weights, pull = iterate.weights, iterate.pull
         sizes = np.abs(pull)
         features = _working_set(weights, sizes)
@@ -133,7 +135,7 @@ def _steps(iterate: Iterate) -> Iterator[tuple[float, Solution]]:
         primal = penalty + iterate.loss
         yield primal, Solution(weights, iterate.multipliers, relative_gap(gap, primal))
         model = (_model_from_hessian if has_hessian else _model_from_columns)(iterate, features)
-        new = _solve_lasso(model, gradient, old, side)
+        new = _solve_lasso(model, gradient, old, side if has_hessian or step >= _STEPS_BEFORE_LARGE_SOLVES else 0)
         direction = np.zeros(design.n_weights)
         direction[features] = new - old
         # The penalty is convex, so up to a step of 1 it lies below the line between its ends.

@@ -20,30 +20,35 @@ from fastevo.svm.linear.problem import Problem, Solution
 # What each method typically takes, as counted on tables, embeddings and text. Newton's method: so many Hessians,
 # factorisations and passes, for a squared loss and for a hinge. Coordinate descent: passes, where rows are orthogonal.
 _NEWTON_WORK = {True: (1.0, 6, 10), False: (3.0, 40, 30)}
-_LEAST_PASSES = 12
-_PASSES_ON_WIDE_DATA = 25
-_MOST_PASSES = 300  # of coordinate descent, before Newton's method takes over
+_LEAST_PASSES = 10
+_PASSES_ON_WIDE_DATA = 20.0
+_MOST_PASSES = 500  # of coordinate descent, before Newton's method takes over
+_PASSES_WORTH_A_START = 25  # in a Hessian's cost
+_STARTING_PASSES = 6.0
 _CLOSE_ENOUGH = 10  # times the aim: Newton's method is not worth starting for less
 _WEIGHTS_ALWAYS_NEWTON = 48  # It is then as quick, and exact.
 _LEAST_COST_FOR_THREADS = 2.5e4  # nanoseconds of a pass, below which threads only wait for Python's lock
 
 
-def _descent_passes(design: Design, problem: Problem, lanes: int) -> float:
-    """The passes that coordinate descent may take: as many as cost what Newton's method would. 0 if it is hopeless."""
+def _descent_passes(design: Design, problem: Problem, lanes: int) -> tuple[float, bool]:
+    """The passes that coordinate descent may take, and whether Newton's method would then cost far more."""
     if design.n_weights > largest_side(design):
-        return _MOST_PASSES
+        return _MOST_PASSES, True
     if design.n_weights <= _WEIGHTS_ALWAYS_NEWTON:
-        return 0.0
+        return 0.0, False
     sample, stride = design.sample()
     hessians, factorisations, passes = _NEWTON_WORK[problem.is_squared]
     newton_cost = hessians * hessian_cost(sample) + factorisations * cholesky_cost(design.n_weights) / stride
     # A pass of coordinate descent is two products. In lanes, it serves all problems for about the cost of two.
     affordable = (newton_cost / sample.pass_cost + passes) / 2 * max(lanes / 2, 1)
-    if affordable < _LEAST_PASSES:
-        return 0.0
-    stiffness = design.stiffness(problem.costs)
-    needed = _LEAST_PASSES * (1 + stiffness) if design.n_rows > design.n_weights else _PASSES_ON_WIDE_DATA
-    return min(2 * affordable, _MOST_PASSES) if needed < affordable else 0.0
+    needed = _PASSES_ON_WIDE_DATA
+    if design.n_rows > design.n_weights:
+        needed = _LEAST_PASSES * (1 + design.stiffness(problem.costs))
+    if needed < affordable:
+        return min(2 * affordable, _MOST_PASSES), affordable > _MOST_PASSES
+    # A few passes put most rows outside the margin, which makes the first Hessians cheap.
+    is_worth_a_start = problem.is_one_sided and hessian_cost(sample) > _PASSES_WORTH_A_START * sample.pass_cost
+    return (_STARTING_PASSES if is_worth_a_start else 0.0), False
 
 
 def _feasible(problem: Problem, start: Solution | None) -> np.ndarray:
@@ -62,7 +67,7 @@ def _descend_together(
     costs = np.column_stack([problems[lane].costs for lane in lanes]).reshape(-1)
     multipliers = np.column_stack([_feasible(problems[lane], starts[lane]) for lane in lanes])
     joined = problems[0]._replace(targets=targets, costs=costs)
-    return coordinate_descent(design, joined, design.squared_norms(), multipliers, passes, control)[: len(problems)]
+    return coordinate_descent(design, joined, multipliers, passes, control)[: len(problems)]
 
 
 @contextmanager
@@ -115,12 +120,17 @@ def solve(
 ) -> tuple[list[Solution], int]:
     """The solution of `pose(k)` from each `starts[k]`, and the threads used. No solution depends on their number."""
     first = pose(0)
-    passes = 0.0 if is_l1 else _descent_passes(design, first, 1 if design.is_dense else min(len(starts), LANES))
+    lanes = 1 if design.is_dense else min(len(starts), LANES)
+    passes, is_newton_costly = (0.0, False) if is_l1 else _descent_passes(design, first, lanes)
     groups = _groups(design, len(starts), passes > 0)
     if len(starts) == 1:
         threads = min(threads, count_chunks(design))
     else:
         threads = min(threads, len(groups)) if design.pass_cost >= _LEAST_COST_FOR_THREADS else 1
+
+    close_enough = control.tol
+    if not is_newton_costly:
+        close_enough = min(_CLOSE_ENOUGH * control.aim(first.is_squared), control.tol)
 
     def solve_group(group: np.ndarray, run: Map | None = None) -> list[Solution]:
         problems = [pose(k) if k else first for k in group]
@@ -130,7 +140,6 @@ def solve(
                 points = list(_descend_together(design, problems, points, passes, control))
         solutions = []
         for problem, point in zip(problems, points, strict=True):
-            close_enough = min(_CLOSE_ENOUGH * control.aim(problem.is_squared), control.tol)
             if not (point and passes and (point.gap <= close_enough or control.must_stop(point.iterations))):
                 with control.timing(NEWTON_STEPS):
                     point = (proximal_newton if is_l1 else newton)(design, problem, point, control, run)
