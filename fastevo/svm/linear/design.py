@@ -11,7 +11,18 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastevo._native.bare import bare_helper, bare_jit
-from fastevo._native.simd import REGISTER_BYTES, full_like, load, prefetch, store
+from fastevo._native.simd import (
+    REGISTER_BYTES,
+    SQUARE,
+    full_like,
+    lane_sum,
+    load,
+    load_eight,
+    load_first,
+    prefetch,
+    store,
+    to_float64,
+)
 from fastevo.svm.data.rows import read_only
 
 LANES = REGISTER_BYTES // 8
@@ -174,8 +185,15 @@ def dot(design: Design, row: int, weights: np.ndarray) -> float:
     values = design.values
     total = 0.0
     if design.is_dense:
-        for k in range(length):
-            total += values[start + k] * weights[k]
+        # Written out in vectors, since the compiler's own loop leaves most of a narrow row to its scalar remainder.
+        first, whole = design.starts[row], design.n_features // SQUARE * SQUARE
+        rest = design.n_features - whole
+        sums = full_like(load_first(weights, 0, 0), 0.0)
+        for j in range(0, whole, SQUARE):
+            sums = sums + to_float64(load_eight(values, first + j)) * load_eight(weights, j)
+        if rest:
+            sums = sums + to_float64(load_first(values, first + whole, rest)) * load_first(weights, whole, rest)
+        total = lane_sum(sums)
     else:
         # Two sums halve the wait for each addition, and this loop is not turned into slow vector gathers.
         k, end, other = start, start + length, 0.0
@@ -194,8 +212,13 @@ def add_row(design: Design, row: int, factor: float, total: np.ndarray) -> None:
     start, length = span(design, row)
     values = design.values
     if design.is_dense:
-        for k in range(length):
+        first, whole = design.starts[row], design.n_features // SQUARE * SQUARE
+        for j in range(0, whole, SQUARE):
+            store(total, j, load_eight(total, j) + to_float64(load_eight(values, first + j)) * factor)
+        k = np.uint64(whole)
+        while k < length:
             total[k] += factor * values[start + k]
+            k += _ONE
     else:
         for k in range(length):
             total[design.columns[start + k]] += factor * values[start + k]
