@@ -39,6 +39,16 @@ def _svm() -> None:
     _ = classic.gs, classic.kernel_values
 
 
+def _linear() -> None:
+    import numpy as np
+
+    from fastevo.svm.linear.formulations import Objective, compile_methods
+
+    for objective in (Objective(True), Objective(False), Objective(True, is_l1=True), Objective(False, is_joint=True)):
+        for dtype in (np.float64, np.float32):
+            compile_methods(objective, dtype)
+
+
 def _optimiser() -> None:
     import numba
     import numpy as np
@@ -70,7 +80,7 @@ def _optimiser() -> None:
         optimiser.tell(points, [sphere(x) for x in points])
 
 
-PARTS = {"svm": _svm, "optimiser": _optimiser}
+PARTS = {"svm": _svm, "linear": _linear, "optimiser": _optimiser}
 
 
 def _require_cache() -> None:

@@ -26,7 +26,7 @@ from fastevo.svm.estimators.checks import (
 )
 from fastevo.svm.linear.control import METHODS, Control
 from fastevo.svm.linear.design import Design, design_of
-from fastevo.svm.linear.formulations import Objective, Training
+from fastevo.svm.linear.formulations import Objective, Training, compile_methods
 from fastevo.svm.linear.problem import Solution
 from fastevo.svm.progress import progress_bar
 from fastevo.svm.report import FitReport
@@ -85,12 +85,8 @@ class LinearSVM(BaseSVM):
     def _bias(self) -> float:
         return float(self.intercept_scaling) if self.fit_intercept else 0.0
 
-    def _compile(self) -> None:
-        rows = np.random.default_rng(0).random((6, 2))
-        twin = copy.copy(self)
-        vars(twin).pop("feature_names_in_", None)
-        vars(twin).update(max_iter=50, max_time=None, verbose=0, warm_start=False, class_weight=None)
-        twin._fit(rows, np.arange(6) % 3, None, self._new_report(), np.inf)
+    def _compile(self, dtype: type = np.float64) -> None:
+        compile_methods(self._objective(), dtype)
 
     def _new_report(self) -> FitReport:
         return FitReport(seconds=dict.fromkeys(("preparation", *METHODS), 0.0))
@@ -101,6 +97,10 @@ class LinearSVM(BaseSVM):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, report: FitReport, deadline: float) -> None:
         X = check_rows(self, X, reset=True, dtypes=FLOAT_TYPES)
+        if self.max_time is not None and X.dtype != np.float64:
+            started = time.perf_counter()
+            self._compile(X.dtype.type)
+            deadline += time.perf_counter() - started
         y, weights = check_target(self, y, X.shape[0]), check_weights(sample_weight, X.shape[0])
         training = self._training(design_of(X, self._bias), y, weights)
         control = Control(float(self.tol), int(self.max_iter), deadline)

@@ -11,18 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastevo._native.bare import bare_helper, bare_jit
-from fastevo._native.simd import (
-    REGISTER_BYTES,
-    SQUARE,
-    full_like,
-    lane_sum,
-    load,
-    load_eight,
-    load_first,
-    prefetch,
-    store,
-    to_float64,
-)
+from fastevo._native.simd import REGISTER_BYTES, full_like, load, prefetch, store
 from fastevo.svm.data.rows import read_only
 
 LANES = REGISTER_BYTES // 8
@@ -185,25 +174,11 @@ def dot(design: Design, row: int, weights: np.ndarray) -> float:
     values = design.values
     total = 0.0
     if design.is_dense:
-        # Written out in vectors, since the compiler's own loop leaves most of a narrow row to its scalar remainder.
-        first, whole = design.starts[row], design.n_features // SQUARE * SQUARE
-        rest = design.n_features - whole
-        sums = full_like(load_first(weights, 0, 0), 0.0)
-        for j in range(0, whole, SQUARE):
-            sums = sums + to_float64(load_eight(values, first + j)) * load_eight(weights, j)
-        if rest:
-            sums = sums + to_float64(load_first(values, first + whole, rest)) * load_first(weights, whole, rest)
-        total = lane_sum(sums)
+        for k in range(length):
+            total += values[start + k] * weights[k]
     else:
-        # Two sums halve the wait for each addition, and this loop is not turned into slow vector gathers.
-        k, end, other = start, start + length, 0.0
-        while k + _ONE < end:
-            total += values[k] * weights[design.columns[k]]
-            other += values[k + _ONE] * weights[design.columns[k + _ONE]]
-            k += _TWO
-        if k < end:
-            total += values[k] * weights[design.columns[k]]
-        total += other
+        for k in range(length):
+            total += values[start + k] * weights[design.columns[start + k]]
     return total + design.bias * weights[design.n_features]
 
 
@@ -212,13 +187,8 @@ def add_row(design: Design, row: int, factor: float, total: np.ndarray) -> None:
     start, length = span(design, row)
     values = design.values
     if design.is_dense:
-        first, whole = design.starts[row], design.n_features // SQUARE * SQUARE
-        for j in range(0, whole, SQUARE):
-            store(total, j, load_eight(total, j) + to_float64(load_eight(values, first + j)) * factor)
-        k = np.uint64(whole)
-        while k < length:
+        for k in range(length):
             total[k] += factor * values[start + k]
-            k += _ONE
     else:
         for k in range(length):
             total[design.columns[start + k]] += factor * values[start + k]
@@ -233,7 +203,7 @@ def dot_lanes(design: Design, row: int, weights: np.ndarray, out: np.ndarray, of
         return
     values, columns, end = design.values, design.columns, np.uint64(design.ends[row])
     even = load(weights, design.n_features * LANES) * design.bias
-    odd = full_like(even, 0.0)
+    odd = full_like(even, 0.0)  # A second sum halves the wait for each addition.
     k = np.uint64(design.starts[row])
     while k + _ONE < end:
         even = even + load(weights, np.int64(columns[k]) * LANES) * values[k]

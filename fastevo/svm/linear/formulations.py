@@ -1,6 +1,7 @@
 """`Training`: a linear estimator's rows, targets and weights, posed as problems for any C."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from fastevo._native.threads import single_threaded_blas
 from fastevo.svm.linear.control import Control
 from fastevo.svm.linear.crammer_singer import crammer_singer
-from fastevo.svm.linear.design import Design
+from fastevo.svm.linear.design import Design, design_of
 from fastevo.svm.linear.problem import Problem, Solution
 from fastevo.svm.linear.solver import solve
 
+_LEAST_CLASS_WEIGHT = 1e-100  # stands in for zero, since the solvers divide by costs
 OVERFLOW_MESSAGE = "The objective overflows float64: scale the data and the targets, or lower C."
 
 
@@ -54,9 +56,9 @@ class Training:
         if self._class_weights is None:
             return Problem(self._targets, costs, epsilon, is_squared, False)
         is_positive = self._targets == (k if self._is_one_against_rest else 1)
-        # As in LIBLINEAR, a class's weight counts only in its own problem. The solvers divide by costs.
+        # As in LIBLINEAR, a class's weight counts only in its own problem.
         if self._is_one_against_rest and self._class_weights[k] != 1:
-            costs[is_positive] *= max(self._class_weights[k], 1e-100)
+            costs[is_positive] *= max(self._class_weights[k], _LEAST_CLASS_WEIGHT)
         targets = 2.0 * is_positive - 1.0
         if self._objective.is_joint:
             # Two classes' weights are each other's negatives. Their difference solves the hinge's problem at twice C.
@@ -87,3 +89,14 @@ class Training:
                 return solutions
         except OverflowError:
             raise ValueError(OVERFLOW_MESSAGE) from None
+
+
+@cache
+def compile_methods(objective: Objective, dtype: type) -> None:
+    """Compile or load what this objective needs, by fits of made-up rows of the shapes that lead to each method."""
+    rng = np.random.default_rng(0)
+    for n_rows, n_features, density in ((1500, 60, 1.0), (30, 3000, 0.05)):
+        X = rng.random((n_rows, n_features)) * (rng.random((n_rows, n_features)) < density)
+        labels = np.arange(n_rows) % 3
+        training = Training(design_of(X.astype(dtype), 1.0), labels, np.ones(n_rows), np.ones(3), objective)
+        training.solve(1.0, 0.0, [], Control(tol=1e-2, max_iter=20), 1)

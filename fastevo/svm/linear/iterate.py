@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastevo._native.bare import bare_helper, bare_jit
+from fastevo._native.simd import aligned_empty
 from fastevo.svm.linear.design import Design, add_row, multiply
 from fastevo.svm.linear.hessian import RowHessian
 from fastevo.svm.linear.problem import Problem, excess, proximal_multiplier, row_gap, row_loss
@@ -20,8 +21,9 @@ from fastevo.svm.linear.problem import Problem, excess, proximal_multiplier, row
 type Map = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 SQUARED_SHARPNESS = 2.0  # the second derivative of a square
-_CHUNK_COST = 1.5e5  # nanoseconds of a pass that repay handing it to a thread
+_CHUNK_COST = 2.5e5  # nanoseconds of a pass that repay handing it to a thread
 _MAX_CHUNKS = 16
+_PADDING = 16  # two cache lines of float64
 _SLOPE_SHARE = 0.05  # A line search ends when the slope is down to this share of what it was.
 _MAX_TRIALS = 60
 # Which rows count as near a kink. Tuned on a dozen tables, scaled and not.
@@ -131,7 +133,8 @@ class _Chunk:
 
     def __init__(self, design: Design, problem: Problem, rows: Rows) -> None:
         self.design, self.problem, self.rows = design, problem, rows
-        self.pull = np.zeros(design.n_weights)
+        # On cache lines of its own: threads that write to neighbouring small arrays stall each other.
+        self.pull = aligned_empty(design.n_weights + _PADDING)[: design.n_weights]
 
     @cached_property
     def hessian(self) -> RowHessian:
