@@ -107,7 +107,8 @@ class Lagrangian(Part):
             # A jump of an integer would swamp what the continuous variables show.
             integers = run.points[np.ix_(parents, columns)]
             parents = parents[(integers == integers[0]).all(axis=1)]
-        weights = run.weights[: parents.size] / run.weights[: parents.size].sum()
+        weights = np.maximum(run.weights[: parents.size], 0)
+        weights /= weights.sum()
         value, centre = float(weights @ run.values[parents]), weights @ g[parents]
         if math.isfinite(value) and np.isfinite(centre).all():
             self._follow(value, centre, g[parents].std(axis=0), equality, run.n)
