@@ -82,7 +82,8 @@ def minimize(
     integrality : array of bool of shape (n,), optional
         Which variables are integers.
     constraints : LinearConstraint, NonlinearConstraint or dict, or a list of them
-        As in SciPy. `fun` is also called at points that violate them. Equalities hold to 1e-8.
+        As in SciPy. `fun` sees only points that meet the linear ones, and those with `keep_feasible`.
+        Inequalities hold exactly at the answer, and equalities to 1e-8.
     max_evals : int, optional
         A hard cap on evaluations.
     target : float, optional
@@ -120,11 +121,10 @@ def minimize(
         Thresholds of the stop tests, by the names in `fastevo.es.stopping.Tolerances`.
     expensive : bool
         Spend time to save evaluations: descend by finite differences while `fun` looks smooth, and rank
-        candidates by a surrogate. Up to 1,000 variables, without `constraints`.
+        candidates by a surrogate. Up to 1,000 variables.
     noisy : bool
         `fun` returns another value each time. Make one run, with learning rates that fall until they
-        average the noise out, and return its mean. Give it a budget. Not with `expensive`,
-        `constraints` or `restarts`.
+        average the noise out, and return its mean. Give it a budget. Not with `restarts`.
     checkpoint : path, optional
         Save the search in this file as it goes or, if the file exists, resume it. `max_evals` then counts
         the earlier evaluations too. A damaged file, or another problem's, is refused and left as it is.
