@@ -8,6 +8,7 @@ import argparse
 import csv
 import io
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -77,6 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = SavedModel(arguments.model)
     _check_extras(model, arguments)
     options = Columns(arguments.target, arguments.ignore, decimal=arguments.decimal, header=arguments.header)
+    warnings.filterwarnings("ignore", "X does not have valid feature names")  # The reader matches them.
     scores, n_rows = scores_for(model.final), 0
     with replacing(arguments.output) as file:
         for part in model.parts(arguments.data, options, arguments.copy):

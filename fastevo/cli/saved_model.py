@@ -1,7 +1,6 @@
 """A model that `fastevo predict` has opened, and a file's rows in the form that it takes."""
 
 import pickle
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
@@ -87,10 +86,8 @@ class SavedModel:
             if self._is_libsvm:
                 self.estimator = libsvm.load_model(self._path, first_index=0)
             parts = map(self._from_libsvm_text, libsvm_parts(path, self._first_index, self.notes))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "X does not have valid feature names")  # They were matched.
-            for part in parts:
-                yield from self._in_its_storage(part)
+        for part in parts:
+            yield from self._in_its_storage(part)
 
     def _table_encoder(self) -> TableEncoder:
         """A model that was fitted to no table takes columns of numbers: by name if it knows any, else in order."""

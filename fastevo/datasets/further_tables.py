@@ -131,7 +131,7 @@ class FurtherTable:
             return X, None
         if is_numeric_target and targets.is_exact(numbers[:, -1]):
             return X, targets.from_numbers(numbers[:, -1])
-        with sheet.reading(self.target):
+        with sheet.reading(self.target, "Correct it, or predict without scores: name the column with --ignore."):
             column = sheet.texts([self.target])[self.target]
             return X, targets.read_target_like(column, mark, self._target_unit, self._labels)
 

@@ -73,6 +73,11 @@ def is_id_name(name: str) -> bool:
     return _ID_NAME.fullmatch(_words(name)) is not None
 
 
+def has_fractions(texts: Texts, mark: str) -> bool:
+    """Whether a column measures something, as a price "index" does."""
+    return any(to_number(cell, mark) % 1 > 0 for cell in texts.values[:_JUDGED_TEXTS])
+
+
 def numbers_identify_rows(column: np.ndarray, rows: np.ndarray, name: str | None, is_first: bool) -> bool:
     """Whether a column counts or numbers these rows. Out of order and past the first column, a count may be a rank."""
     if len(rows) < _LEAST_ROWS or (column[:_LEAST_ROWS] % 1 > 0).any() or ((numbers := column[rows]) % 1 > 0).any():
@@ -88,6 +93,8 @@ def numbers_identify_rows(column: np.ndarray, rows: np.ndarray, name: str | None
 
 def texts_identify_rows(texts: Texts, name: str) -> bool:
     """Whether few of a column's texts come twice, as with ids, names and free text."""
+    if _words(name) == "unnamed 0":  # pandas' index, which repeats where tables were joined
+        return True
     counts = [count for cell, count in texts.counts().items() if cell not in GAPS]
     if 2 * len(counts) <= sum(counts):
         return False

@@ -332,3 +332,7 @@ def open_sheet(path: Path, known: Collection[str], has_header: bool | None) -> I
                 yield _TextSheet(path, database, folder, known, has_header)
         except duckdb.Error as error:
             raise ValueError(f"{path} cannot be read as a table: {_cause(str(error))}") from error
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # as DuckDB reports Ctrl-C
+                raise KeyboardInterrupt from error
+            raise

@@ -61,12 +61,15 @@ class _TrainingTable:
     def _read_cells(self, decimal: str | None) -> None:
         sheet = self.sheet
         self._nominal = set(sheet.declared_categories) - {self.target}
-        self._ids = {k for k in self._places if kinds.is_id_name(sheet.names[k])} - self._kept - {self.target}
-        as_text = self._declared | self._nominal | self._ids
-        cast = [k for k in self._places if k not in as_text]
+        cast = [k for k in self._places if k not in self._declared and k not in self._nominal]
         self._numbers, self._texts, self._notation = read_plain_numbers(sheet, cast, decimal, None)
         self._column = {k: column for column, k in enumerate(cast)}
-        self._texts |= sheet.texts([k for k in self._places if k in as_text])
+        named_as_ids = {k for k in self._places if kinds.is_id_name(sheet.names[k])} - self._kept - {self.target}
+        as_text = self._declared | self._nominal | named_as_ids
+        self._texts |= sheet.texts([k for k in self._places if k in as_text and k not in self._texts])
+        self._ids = {k for k in named_as_ids if not kinds.has_fractions(self._texts[k], self._notation.decimal)}
+        for k in self._ids:
+            self._column.pop(k, None)
         if self._notation.decimal == ",":
             self.notes.append("A comma is read as the decimal mark, and a point as separating thousands.")
 

@@ -293,3 +293,12 @@ def test_random_numbers_come_back_exactly(read, separator, mark):
     lines = [["a", "b", "c", "kind"], *([repr(v).replace(".", mark) for v in row] for row in values.tolist())]
     data = read("\n".join(map(separator.join, lines)))
     np.testing.assert_array_equal(np.column_stack([data.X, data.y]), values)
+
+
+def test_ctrl_c_during_a_query_stays_an_interrupt(read, monkeypatch):
+    def interrupted(self):
+        raise RuntimeError("Query interrupted")
+
+    monkeypatch.setattr(sheet._TextSheet, "load", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        read(CLEAN)

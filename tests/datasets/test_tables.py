@@ -41,6 +41,7 @@ def test_a_test_table_is_matched_by_name_and_category(read):
 
 LEFT_OUT = {
     "PassengerId": range(1, 901),
+    "Unnamed: 0": [*range(300)] * 3,
     "instant": RNG.permutation(900),
     "customerID": [f"{RNG.integers(9999):04}-{RNG.choice(['AB', 'CD'])}{k}" for k in range(900)],
     "Sample code number": RNG.integers(10**6, 10**6 + 9000, 900),
@@ -62,6 +63,10 @@ def test_ids_and_names_are_left_out_unless_kept(read, name):
 @pytest.mark.parametrize("column", [range(1950, 2850), RNG.integers(10**4, 10**6, 900), RNG.integers(0, 900, 900)])
 def test_whole_numbers_that_measure_something_stay(read, column):
     assert read(table(amount=column, mass=MASS)).features == ("amount", "mass")
+
+
+def test_an_index_with_fractions_is_a_quantity_and_an_id_that_repeats_a_category(read):
+    assert read(table(index=MASS, store_id=[7, 8] * 450)).features == ("index", "store_id=7", "store_id=8")
 
 
 def test_a_rank_stays_where_a_count_of_the_rows_does_not(read):
