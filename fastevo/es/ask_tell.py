@@ -117,6 +117,9 @@ class CMAES:
         # The last `ask`, until it is needed in `_asked`.
         self._latest: Batch | None = optimiser.outstanding() if optimiser.next_ticket else None
         self._asked: dict[bytes, list[int]] = {}  # with integers, several tickets may have one point
+        # Whole populations that are told as they were asked for need no tickets, which cost more than an update.
+        self._lacks_tickets = False  # whether the last `ask` gave the run's population so
+        self._is_steady = False  # whether the last `tell` took one so, and nothing is due before the next
 
     def bare(self) -> Self:
         """Leave the check of convergence, and restarts, to the caller. This is for adapters, before the first `ask`."""
@@ -181,6 +184,7 @@ class CMAES:
         """Have the next `ask` return these points, of shape (n,) or (k, n), among its candidates."""
         points, space = self._read_points(X), self.search.space
         space.check_inside(points, "an injected point")
+        self._issue_tickets()
         self.optimiser.inject(space.whole(points))
 
     def ask(self, count: int | None = None) -> Any:
@@ -188,10 +192,17 @@ class CMAES:
 
         By default `count` is `popsize`. With `expensive` or `noisy` it is as many as the search wants next, often one.
         """
+        run = self.search.run
         if count is not None:
             count = whole_number(count, "count", 1)
         elif self._fills_population:
-            count = self.search.run.popsize
+            count = len(run.points)
+        if self._lacks_tickets:
+            self._issue_tickets()
+        elif count == len(run.points) and self._can_skip_tickets():
+            self.search.sample()
+            self._lacks_tickets = True
+            return run.points.copy()
         if self._latest or self._asked:
             self._remember_latest()
             self._forget_oldest()
@@ -203,6 +214,18 @@ class CMAES:
         if self._variables:
             return [self._variables.decode(point) for point in batch.points]
         return batch.points.copy()
+
+    def _can_skip_tickets(self) -> bool:
+        optimiser = self.optimiser
+        if self._is_steady and optimiser.is_plain and not (optimiser.round or optimiser.injected):
+            return not self.search.run.is_sampled
+        return not (self._variables or self._latest or self.search.run.is_sampled) and optimiser.can_fuse()
+
+    def _issue_tickets(self) -> None:
+        """For a population that was given out without them, unless an adapter has abandoned it since."""
+        if self._lacks_tickets and self.search.run.is_sampled and not self.optimiser.round:
+            self._latest = self.optimiser.ask()
+        self._lacks_tickets = self._is_steady = False
 
     def _ask_wanted(self, count: int | None) -> Batch:
         optimiser, left = self.optimiser, self.search.evaluations_left()
@@ -217,6 +240,7 @@ class CMAES:
     def withdraw(self) -> None:
         """Give up on the points that were asked for and not told. Those that are still needed are asked for again."""
         self.optimiser.withdraw(self.optimiser.outstanding().tickets)
+        self._lacks_tickets = self._is_steady = False
         self._latest = None
         self._asked = {}
 
@@ -242,8 +266,20 @@ class CMAES:
         population's worth has come back. Steps to points that it did not produce itself are clipped.
         `constraints` has a row for each point, which is feasible where all of its entries are at most zero.
         """
-        optimiser, latest = self.optimiser, self._latest
+        optimiser, run = self.optimiser, self.search.run
         points = self._read_points(X) if self._variables else real_array(X, "X")
+        is_population = points.shape == run.points.shape and points.tobytes() == run.points.tobytes()
+        if self._lacks_tickets and is_population and constraints is None and optimiser.is_plain and run.is_sampled:
+            self._is_steady = not self.search.take_values(as_values(values, len(points)))
+            self._lacks_tickets = False
+        else:
+            self._tell_by_tickets(points, values, constraints)
+        if self._carries_on and not self._is_steady and (run.stop or run.next_review):
+            optimiser.carry_on()
+
+    def _tell_by_tickets(self, points: np.ndarray, values: ArrayLike, constraints: ArrayLike | None) -> None:
+        self._issue_tickets()
+        optimiser, latest = self.optimiser, self._latest
         if latest and points.shape == latest.points.shape and points.tobytes() == latest.points.tobytes():
             values = as_values(values, len(points))
             columns = None if constraints is None else self._read_constraints(constraints, len(points))
@@ -258,8 +294,6 @@ class CMAES:
         optimiser.tell(tickets, values, columns)
         if round_ and not round_.is_population():
             self._remind(round_, tickets)
-        if self.search.run.stop and self._carries_on:
-            optimiser.carry_on()
 
     def _checked(self, points: np.ndarray) -> np.ndarray:
         space = self.search.space
@@ -331,6 +365,7 @@ class CMAES:
         return points
 
     def __getstate__(self) -> State:
+        self._issue_tickets()
         variables = self._variables and self._variables.state()
         return stamped(_SCHEMA.dump(self) | {"optimiser": dump(self.optimiser), "variables": variables})
 

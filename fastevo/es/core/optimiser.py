@@ -40,9 +40,13 @@ class Optimiser:
 
     def _set_parts(self, parts: Sequence[Part]) -> None:
         self.parts = parts
-        self.incumbent = next((part for part in parts if isinstance(part, Incumbent)), _BEST_POINT)
-        self.is_plain = not any(part.follows_generations for part in parts)
+        self.incumbent = _BEST_POINT
+        self.is_plain = True
         for part in parts:
+            if isinstance(part, Incumbent):
+                self.incumbent = part
+            if part.follows_generations:
+                self.is_plain = False
             part.link(parts)
 
     def replace_parts(self, parts: Sequence[Part]) -> None:
@@ -209,11 +213,7 @@ class Optimiser:
         if round_ is None or tickets != round_.tickets or round_.results or self.late:
             self._tell_each(tickets, values, constraints)
         elif self.is_plain and round_.prober is None:
-            # The steps of `fused_loop.advance`.
-            run = search.run
-            run.values[:] = values
-            search.stages.count(search.progress, run, len(values))
-            search.stages.update(run)
+            search.take_values(values)
             self.round = None
             if self.spares:
                 self.spares = []
@@ -404,14 +404,13 @@ class Optimiser:
 
     def carry_on(self) -> bool:
         """Whether there is more to evaluate. After a run's stop, this lets the parts probe and restart."""
-        search, round_ = self.search, self.round
+        search, round_, run = self.search, self.round, self.search.run
         if search.evaluations_left() <= 0:
             return False
         if self.results_in_round():
             return True  # so that the answer does not depend on how many results are told at a time
         if self.goal_reasons():
             return False
-        run = search.run
         if 0 < run.next_review <= run.generation and not run.stop:
             run.next_review = 0
             for part in self.parts:
@@ -421,7 +420,10 @@ class Optimiser:
         return bool(self._open_probe()) or self.restart()
 
     def can_fuse(self) -> bool:
-        """Whether the fused loop may take the run on from here. If a part wants to probe first, it may not."""
+        """Whether the run may go on from here without tickets: in the fused loop, or by `Search.take_values`.
+
+        If a part wants to probe first, it may not.
+        """
         if not self.is_plain or self.round or self.late or self.injected or self.search.randn:
             return False
         self.spares = []

@@ -22,7 +22,6 @@ class Part:
     # False leaves the fused loop in use, which skips the hooks of a generation. Such a part may want to probe only
     # before a run's first generation, after its stop, or straight after another probe.
     follows_generations: ClassVar[bool] = True
-    time_share: ClassVar[float] = 1.0  # of a timeout, for the search itself; the rest is for valuing its result
 
     def link(self, parts: Sequence[Part]) -> None:
         """Find any other parts that it works with."""
@@ -124,6 +123,8 @@ class Part:
 
 class Incumbent(Part):
     """Says what the answer is so far: here, the best point evaluated. An optimiser has exactly one."""
+
+    time_share: ClassVar[float] = 1.0  # of a timeout, for the search itself; the rest is for valuing its result
 
     def note(
         self, search: Search, points: np.ndarray, values: np.ndarray, constraints: ConstraintValues | None

@@ -181,6 +181,18 @@ class Search:
         set_step(self.run, row, np.array(position), is_injected)
         self.run.points[row] = point
 
+    def take_values(self, values: np.ndarray) -> int:
+        """Without parts that follow generations: give the population its values, as `fused_loop.advance` does.
+
+        Fewer values than rows leave it unfinished. It returns nonzero if the optimiser must look before the next.
+        """
+        run, stages, count = self.run, self.stages, len(values)
+        if count < len(run.values):
+            run.values[:count] = values
+            return stages.count(self.progress, run, count) | 1
+        run.values[:] = values
+        return stages.count(self.progress, run, count) | stages.update(run)
+
     def count_generation(self) -> None:
         """Enter a generation in the history, with `run.keys` as they stand. Its evaluations are counted already."""
         run = self.run

@@ -17,7 +17,7 @@ from numba.extending import is_jitted
 
 from fastevo._native.blas import set_scaled
 from fastevo._native.calls import VECTOR, call_for_float, call_for_int, call_python, resolve
-from fastevo._native.jit import jit
+from fastevo._native.jit import helper, jit
 from fastevo.es.core.progress import Progress
 from fastevo.es.core.search import Search
 from fastevo.es.core.stages import on_one_thread
@@ -110,8 +110,8 @@ class InterpretedObjective:
         quota.run(_advance_with_gil, search.run, search.space, search.progress, addresses, ids, quota.evaluations)
 
 
-@jit
-def evaluate_rows(
+@helper
+def _evaluate_rows(
     objective: int, args: tuple[Any, ...], points: np.ndarray, values: np.ndarray, copy: np.ndarray
 ) -> None:
     for row in range(values.size):
@@ -120,7 +120,21 @@ def evaluate_rows(
 
 
 @jit
+def evaluate_rows(
+    objective: int, args: tuple[Any, ...], points: np.ndarray, values: np.ndarray, copy: np.ndarray
+) -> None:
+    _evaluate_rows(objective, args, points, values, copy)
+
+
+@jit
 def advance(
+    run: Run, space: Space, progress: Progress, addresses: tuple[int, ...], args: tuple[Any, ...], quota: int
+) -> bool:
+    return _advance(run, space, progress, addresses, args, quota)
+
+
+@helper
+def _advance(
     run: Run, space: Space, progress: Progress, addresses: tuple[int, ...], args: tuple[Any, ...], quota: int
 ) -> bool:
     """What `Optimiser.ask` and `tell` do without parts, for up to `quota` evaluations. True once the run has ended."""
@@ -132,7 +146,7 @@ def advance(
                 call_for_int(decode, (space, run.points, run.sampled_stds))
         start = run.evaluated
         end = start + min(run.popsize - start, quota, progress.max_evals - progress.evaluations)
-        evaluate_rows(objective, args, run.points[start:end], run.values[start:end], run.argument)
+        _evaluate_rows(objective, args, run.points[start:end], run.values[start:end], run.argument)
         quota -= end - start
         over = call_for_int(count, (progress, run, end))
         if end == run.popsize:
@@ -146,7 +160,7 @@ def advance(
 def _advance_with_gil(
     run: Run, space: Space, progress: Progress, addresses: tuple[int, ...], ids: tuple[int, ...], quota: int
 ) -> bool:
-    return advance(run, space, progress, addresses, ids, quota)
+    return _advance(run, space, progress, addresses, ids, quota)
 
 
 _advance_with_gil.targetoptions["nogil"] = False  # type: ignore[attr-defined]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fastevo.es.problem.variables import Variables
 
 _FLOAT = np.dtype(np.float64)
+_NUMBER = float | int
 
 
 class Failure:
@@ -124,4 +125,4 @@ def as_values(results: Any, count: int) -> np.ndarray:
 
 
 def as_value(result: Any) -> float:
-    return float(result if isinstance(result, float | int) else as_values(result, 1)[0])
+    return float(result if isinstance(result, _NUMBER) else as_values(result, 1)[0])

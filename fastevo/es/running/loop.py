@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from fastevo.es.running.checkpoint import Checkpoint
 
 
+_SECONDS_PER_STEP = 0.02  # so that a progress bar moves smoothly
+
+
 class Controls(NamedTuple):
     """What may look at a search, or end it, while it runs."""
 
@@ -38,11 +41,11 @@ def drive(
     _, each_generation, now_and_then, checkpoint = controls
     search, began = optimiser.search, time.monotonic()
     deadline = began + controls.timeout
-    last_step = began + controls.timeout * min((part.time_share for part in optimiser.parts), default=1)
+    last_step = began + controls.timeout * optimiser.incumbent.time_share
     with ExitStack() as resources:
         stepper: _ValueStepper | _ReportStepper
         if objective.is_vectorisable() and not checkpoint and not (log and log.needs_reports()):
-            stepper = _ValueStepper(optimiser, objective, resources, deadline, may_fuse=not each_generation)
+            stepper = _ValueStepper(optimiser, objective, resources, deadline, is_watched=bool(each_generation))
         else:
             stepper = _ReportStepper(optimiser, objective, resources, deadline, log or EvaluationLog(), checkpoint)
         interruption = None
@@ -57,29 +60,37 @@ def drive(
             elif time.monotonic() >= last_step:
                 interruption = "timeout"
         stepper.finish(is_over=not interruption)
-        while (batch := optimiser.ask_final(search.evaluations_left())).tickets:
-            stepper.evaluate(batch)
-            if time.monotonic() >= deadline:  # the answer gets one batch in any case
-                optimiser.withdraw(optimiser.ask_final().tickets)  # asking settles the answer's value
-                break
+        if optimiser.incumbent.reserve(search):
+            _value_answer(optimiser, stepper, deadline)
         if checkpoint:
             checkpoint.save(is_last=True)
         return interruption
+
+
+def _value_answer(optimiser: Optimiser, stepper: _ValueStepper | _ReportStepper, deadline: float) -> None:
+    is_overdue = False  # the answer gets one batch in any case
+    while (batch := optimiser.ask_final(optimiser.search.evaluations_left())).tickets:
+        if is_overdue:
+            optimiser.withdraw(batch.tickets)
+            return
+        stepper.evaluate(batch)
+        is_overdue = time.monotonic() >= deadline
 
 
 class _ValueStepper:
     """The short cut for an objective that runs here and of which only the values matter."""
 
     def __init__(
-        self, optimiser: Optimiser, objective: Objective, resources: ExitStack, deadline: float, may_fuse: bool
+        self, optimiser: Optimiser, objective: Objective, resources: ExitStack, deadline: float, is_watched: bool
     ) -> None:
         self._optimiser = optimiser
         self._objective = objective
         self._resources = resources
         self._deadline = deadline
+        self._is_watched = is_watched
         self._compiled = objective.compiled()
         self._fused: CompiledObjective | InterpretedObjective | None = None
-        if may_fuse and optimiser.is_plain and objective.workers == 1 and not objective.batched:
+        if not is_watched and optimiser.is_plain and objective.workers == 1 and not objective.batched:
             self._fused = self._compiled
             # With a timeout, the clock is read after each call of a Python objective.
             if not self._fused and deadline == math.inf:
@@ -91,11 +102,25 @@ class _ValueStepper:
 
     def step(self, until: float) -> bool:
         optimiser, search = self._optimiser, self._optimiser.search
-        if self._fused and self._fused.suits(search) and optimiser.can_fuse():
+        needs_tickets = not optimiser.can_fuse()
+        if not needs_tickets and self._fused and self._fused.suits(search):
             self._fused.advance(search)
+        elif not (needs_tickets or search.run.is_sampled):
+            self._run_generations(min(until, time.monotonic() + _SECONDS_PER_STEP))
         elif (batch := optimiser.ask(search.evaluations_left())).tickets:
             self.evaluate(batch)
         return True
+
+    def _run_generations(self, until: float) -> None:
+        """The fused loop's steps, from Python."""
+        search, evaluate = self._optimiser.search, self._vectorised
+        points, left = search.run.points, search.evaluations_left()
+        while True:
+            search.sample()
+            is_due = search.take_values(evaluate(points if left >= len(points) else points[:left]))
+            left -= len(points)
+            if is_due or self._is_watched or time.monotonic() >= until:
+                return
 
     def evaluate(self, batch: Batch) -> None:
         tickets, points = batch

@@ -20,6 +20,9 @@ from fastevo.es.running.job import Job, as_value, as_values, call_with
 if TYPE_CHECKING:
     from fastevo.es.running.evaluators import Evaluator
 
+_COUNT = int | np.integer
+_FLAG_OR_COUNT = _COUNT | np.bool_
+
 # It never changes the points, and the objective sees only copies. Only a deadline makes it return fewer values.
 type Vectorised = Callable[[np.ndarray], np.ndarray]
 
@@ -39,12 +42,12 @@ class Objective(NamedTuple):
     def check(self) -> None:
         """Refuse options that are wrong, or do not go together."""
         workers, timeout = self.workers, self.eval_timeout
-        is_count = isinstance(workers, int | np.integer) and (workers >= 1 or workers == -1)
+        is_count = isinstance(workers, _COUNT) and (workers >= 1 or workers == -1)
         if not (is_count or isinstance(workers, Executor) or callable(workers)):
             raise ValueError(f"workers must be a positive count, -1, a map or an Executor, not {workers!r}")
         if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
             raise ValueError(f"eval_timeout must be a positive number of seconds, not {timeout!r}")
-        if not isinstance(self.asynchronous, int | np.integer | np.bool_) or self.asynchronous < 0:
+        if not isinstance(self.asynchronous, _FLAG_OR_COUNT) or self.asynchronous < 0:
             raise ValueError(f"asynchronous must be True, False or a count of workers, not {self.asynchronous!r}")
         if (self.asynchronous or timeout) and not is_count and not isinstance(workers, Executor):
             option = "asynchronous" if self.asynchronous else "eval_timeout"
@@ -58,7 +61,7 @@ class Objective(NamedTuple):
 
     def _is_compiled(self) -> bool:
         takes_vector = not (self.batched or self.variables)
-        return takes_vector and is_compiled(self.fun) and isinstance(self.workers, int | np.integer)
+        return takes_vector and is_compiled(self.fun) and isinstance(self.workers, _COUNT)
 
     def compiled(self) -> CompiledObjective | None:
         """The objective for compiled code to call, if it is jitted, takes one point and runs here."""

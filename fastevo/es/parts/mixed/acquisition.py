@@ -24,6 +24,8 @@ _NEAR_BEST = 100, 0.003, 0.5
 _NEAR_ANY = 50, 0.03, 0.5
 _ROUNDS = (80, 0.02, 0.4), (80, 0.01, 0.2), (80, 0.002, 0.05)
 _PARENTS = 6
+_NEIGHBOURS = 12, 0.02, 0.3
+_NEIGHBOURS_PARENTS = 2
 
 
 class Box:
@@ -77,6 +79,10 @@ class Box:
         shares += lengths * np.where(self._is_category, 0, scales) * rng.standard_normal(shares.shape)
         is_redrawn = rng.random(shares.shape) < np.where(self._is_category, _CHOICE_MUTATION, _NUMBER_MUTATION)
         return self.points(np.where(is_redrawn, rng.random(shares.shape), shares))
+
+    def neighbours(self, known: np.ndarray, scales: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A few mutants of the first of the `known` points."""
+        return self._mutants(known[:_NEIGHBOURS_PARENTS], scales, _NEIGHBOURS, rng)
 
     def ranked_candidates(
         self,

@@ -32,6 +32,8 @@ _OFFSETS = math.inf, 1.0, 0.1, 0.01  # the model is of log(value - least + offse
 _SETTLED_OFFSET = 100  # points, beyond which trying other offsets costs more than it gains
 _CEILING = 0.8  # the quantile at which values are cut off: how bad a bad point is matters little
 _PESSIMISM = 0.5  # standard deviations of the values, by which the prior mean lies above their average
+_ROUGHNESS = 1e-4  # of the values' variance, that the model must take for noise
+_SMOOTH_START = 30  # points, before which the model alone chooses
 _SMALL_GAIN = 0.003  # expected, in standard deviations of the values
 _TRIAL_PERIOD = 2  # of so many proposals, all but one may go to a rival choice
 _RIVAL_PARENTS = 4
@@ -208,6 +210,10 @@ class BayesianOptimisation(Part):
             best = np.min(model.values[len(rows) :], initial=best, where=is_feasible)
         merit = partial(self._merit, model, best if has_feasible else None, feasibility)
         known, scales = self.points[rows[order]], self._scales()
+        if self._is_turn_for_neighbours(model) and not feasibility:
+            neighbours = self._box.neighbours(known, scales, rng)
+            means, _ = model.predict(self._box.features(neighbours))
+            return np.vstack([neighbours[np.argsort(means)], self._box.latin_hypercube(len(known), rng)])
         candidates, highest = self._box.ranked_candidates(merit, known, scales, rng)
         if highest > math.log(_SMALL_GAIN) or not has_feasible or self.proposals % _TRIAL_PERIOD == 0:
             return candidates
@@ -218,6 +224,11 @@ class BayesianOptimisation(Part):
         merit = partial(self._merit, model, level, feasibility)
         parents = np.vstack([known[has_choice][:_RIVAL_PARENTS], known])
         return np.vstack([self._box.ranked_candidates(merit, parents, scales, rng, rival)[0], candidates])
+
+    def _is_turn_for_neighbours(self, model: GaussianProcess) -> bool:
+        """On a rough objective, every other point is a plain mutation of the best: the model cannot see its detail."""
+        is_rough = model.noise > _ROUGHNESS and not self.is_noisy
+        return is_rough and len(self.points) > _SMOOTH_START and self.proposals % 2 == 1
 
     def _rival_choice(self, known: np.ndarray, rng: np.random.Generator) -> tuple[int, int] | None:
         """A variable and a choice that the best point does not have, more likely one that has had few evaluations.
