@@ -24,6 +24,8 @@ from fastevo.es.stopping import Tolerances
 # Tuned on convex problems with kinks, offsets and units from 1e-12 to 1e12.
 _SECOND_TOLXREL = 1e-9
 _MOST_SECOND_RUNS = 12  # in a row, each with a gain
+_MOST_SHORTFALLS = 2
+_GROWTH = 2  # of the population after each, since a larger one follows a nearly level ridge further
 _SETTLED = 1e-10  # the values' spread, as a share of the best
 _VANISHING = 1e-14  # or outright, and as a share of the descent since the first generation
 _TIGHTENING = 1e-4  # of `tolxrel`, while the values have not settled
@@ -33,13 +35,16 @@ _MOST_IDLE_TIGHTENINGS = 4
 class ConvergenceCheck(Part):
     name = "convergence check"
     follows_generations = False
-    schema = Schema("verified tolerance on_trial second_runs tightened_at idle_tightenings position value steps")
+    schema = Schema("""
+        verified tolerance on_trial second_runs shortfalls tightened_at idle_tightenings position value steps
+    """)
 
     def __init__(self) -> None:
         self.verified = math.inf  # the best value that has passed
         self.tolerance = 0.0
         self.on_trial = math.inf  # the value that a second run is trying to beat
         self.second_runs = 0
+        self.shortfalls = 0  # second runs that ended above that value, and so showed nothing
         self.tightened_at = math.inf  # the best value then
         self.idle_tightenings = 0
         self.position: np.ndarray | None = None  # that is being probed, in search coordinates
@@ -63,8 +68,9 @@ class ConvergenceCheck(Part):
         if not search.run.stop:
             return None
         if self.probing is None:
-            if self.on_trial < math.inf and self.on_trial - search.progress.best_value <= self.tolerance:
-                self._pass(self.on_trial)
+            has_gained = self.on_trial - search.progress.best_value > self.tolerance
+            if self.on_trial < math.inf and self.steps is None and not has_gained:
+                self._review_second_run(search.run)
             if not self._is_due(search) or self._needs_tightening(search):
                 return None
             self.position = search.space.to_search(search.progress.best_point.copy(), search.run.mean)
@@ -72,10 +78,17 @@ class ConvergenceCheck(Part):
             self.probing = LocalSearch(EndPoint(search, self.position, self.value).examine())
         return self.probing.wanted()
 
+    def _review_second_run(self, run: Run) -> None:
+        if run.best - self.on_trial > self.tolerance and self.shortfalls < _MOST_SHORTFALLS:
+            self.shortfalls += 1
+            self.steps = run.initial_stds.copy()
+        else:
+            self._pass(self.on_trial)
+
     def _pass(self, value: float) -> None:
         self.verified = value
         self.on_trial = math.inf
-        self.second_runs = 0
+        self.second_runs = self.shortfalls = 0
 
     def _needs_tightening(self, search: Search) -> bool:
         """Whether the steps are small only beside a `sigma0` that was far too large."""
@@ -113,7 +126,8 @@ class ConvergenceCheck(Part):
         self.on_trial = best
         self.second_runs += 1
         seed = int(np.random.default_rng([search.settings.seed, search.progress.evaluations]).integers(2**63))
-        search.start_run(search.progress.best_point, search.first_popsize, steps / search.space.initial_stds, seed)
+        popsize = search.first_popsize * _GROWTH**self.shortfalls
+        search.start_run(search.progress.best_point, popsize, steps / search.space.initial_stds, seed)
         search.run.maxiter = run.maxiter - run.generation
         search.run.tolxrel = max(search.run.tolxrel, _SECOND_TOLXREL)
         return True
