@@ -1,7 +1,8 @@
 """Constrained descents beside runs of CMA-ES.
 
 A local run is a descent, and goes on as CMA-ES in a small region if that stalls at the best point so far. A wide run is
-CMA-ES at the initial spread. Once it has found a basin, a descent finishes it.
+CMA-ES at the initial spread. Once it has found a basin, a descent finishes it. Where there are many optima, the next
+local run first descends on the trend of the wide runs' samples.
 """
 
 import math
@@ -18,7 +19,8 @@ from fastevo.es.parts.constrained.feasibility import BestFeasiblePoint, columns_
 from fastevo.es.parts.constrained.lagrangian import Lagrangian
 from fastevo.es.parts.constrained.sqp.descent import FIRST_RADIUS, Outcome, Verdict
 from fastevo.es.parts.constrained.sqp.neighbours import NeighbourSearch
-from fastevo.es.parts.local_search import LocalSearch
+from fastevo.es.parts.constrained.sqp.trend import Trend, moments_of
+from fastevo.es.parts.local_search import Asking, LocalSearch
 from fastevo.es.problem.constraints import ConstraintValues
 from fastevo.es.problem.polytope import Box
 
@@ -32,9 +34,12 @@ _OPENING = 60  # evaluations for each variable and two more, that go to descents
 _LEADING_SHARE = 0.5  # of the evaluations, for local runs while they lead
 _TRAILING_SHARE = 0.1
 _HOP_SPREADS = 0.1, 1.0  # of the starts that are drawn around the best point
+_TREND_SPREADS = 0.25, 10.0  # between which samples show the objective's trend
+_LARGEST_TREND = 100  # variables
 _GROWTH = 3.0  # of the population at a restart
 # The constraints count as contradictory when so many wide runs and descents in a row have not lessened the violation.
 _FUTILE_RUNS, _FUTILE_DESCENTS = 2, 8
+_REAL_GAIN = 1e-6  # of the best value
 _LESSENING = 0.99
 _WIDEST_SHAPE = 1e6  # the most that a run's spread may stretch a descent's units
 
@@ -45,7 +50,8 @@ class ConstrainedPortfolio(Part):
     name = "constrained portfolio"
     schema = Schema("""
         descents rough_descents local_evaluations wide_runs began best_before kind best_is_local
-        polished basin_spread basin_generation least_violation futile_runs futile_descents plan
+        polished basin_spread basin_generation least_violation futile_runs futile_descents samples
+        moments is_trend_due plan
     """)
 
     def __init__(self, search: Search) -> None:
@@ -64,6 +70,9 @@ class ConstrainedPortfolio(Part):
         self.least_violation = math.inf
         self.futile_runs = 0
         self.futile_descents = 0
+        self.samples: list[list[float]] = []  # this generation's points, each with its value
+        self.moments: np.ndarray | None = None  # of the wide samples so far
+        self.is_trend_due = False
         self.plan: State | None = None  # what the descent under way began with
         self.descent: LocalSearch[Outcome] | None = None
         self._start_descent(search, search.first_point())
@@ -78,21 +87,30 @@ class ConstrainedPortfolio(Part):
 
     # Descents.
 
-    def _start_descent(self, search: Search, start: np.ndarray, radius: float = FIRST_RADIUS) -> None:
+    def _start_descent(
+        self, search: Search, start: np.ndarray, radius: float = FIRST_RADIUS, on_trend: bool = False
+    ) -> None:
         """Its units have the shape of the run's spread, and the size of the initial one."""
         ratios = search.run.stds() / search.space.initial_stds
         units = _box(search).units.copy()
         units[search.space.coordinates()] *= (ratios / _spread(search)).clip(1 / _WIDEST_SHAPE, _WIDEST_SHAPE)
         to_beat = math.inf if self.kind == _POLISH else search.progress.best_value
-        self.plan = {"start": start.copy(), "radius": radius, "units": units, "to_beat": to_beat}
+        self.plan = {"start": start.copy(), "radius": radius, "units": units, "to_beat": to_beat, "on_trend": on_trend}
         self._follow_plan(search)
+
+    def _descend(self, search: Search, plan: State) -> Asking[Outcome]:
+        box, start, radius = _box(search)._replace(units=plan["units"]), plan["start"], plan["radius"]
+        if plan["on_trend"]:
+            assert self.moments is not None
+            smoothed = NeighbourSearch(search, box, math.inf).run(start, radius)
+            start = (yield from Trend(search.space, self.moments).in_place_of_values(smoothed)).point
+            radius = _POLISH_SPREADS[1]
+        return (yield from NeighbourSearch(search, box, plan["to_beat"]).run(start, radius))
 
     def _follow_plan(self, search: Search) -> None:
         assert self.plan is not None
-        plan = self.plan
-        method = NeighbourSearch(search, _box(search)._replace(units=plan["units"]), plan["to_beat"])
         with np.errstate(all="ignore"):
-            self.descent = LocalSearch(method.run(plan["start"], plan["radius"]))
+            self.descent = LocalSearch(self._descend(search, self.plan))
 
     def probe(self, search: Search) -> np.ndarray | None:
         return self.descent.wanted() if self.descent else None
@@ -153,8 +171,29 @@ class ConstrainedPortfolio(Part):
         self.basin_spread = _NEXT_BASIN * spread
         self.lagrangian.start_from(outcome.multipliers)
 
+    def observe(
+        self, search: Search, points: np.ndarray, values: np.ndarray, constraints: ConstraintValues | None
+    ) -> None:
+        if (
+            self.kind == _WIDE
+            and not self.descent
+            and search.restarts.limit is None
+            and search.space.n <= _LARGEST_TREND
+        ):
+            self.samples += np.column_stack([points, values])[np.isfinite(values)].tolist()
+
+    def _add_to_trend(self, search: Search) -> None:
+        samples = np.array(sorted(self.samples))  # so that the sums do not depend on the order of the results
+        with np.errstate(all="ignore"):
+            moments = moments_of(search.space, samples[:, :-1], samples[:, -1])
+        if np.isfinite(moments).all():
+            self.moments = moments if self.moments is None else self.moments + moments
+
     def after_update(self, search: Search) -> None:
         run, spread = search.run, _spread(search)
+        if self.samples and _TREND_SPREADS[0] < spread < _TREND_SPREADS[1]:
+            self._add_to_trend(search)
+        self.samples = []
         if run.stop and run.min_stds.any() and search.run_holds_best():
             self._start_descent(search, search.progress.best_point, _POLISH_SPREADS[1])  # for its neighbours
         if run.stop or (spread > self.basin_spread and run.generation < self.basin_generation):
@@ -187,11 +226,14 @@ class ConstrainedPortfolio(Part):
         progress = search.progress
         if self.kind == _WIDE:
             self.futile_runs += 1
+            # A run that ends at the value already known suggests that there is no other optimum.
+            is_new = abs(search.run.keys.min() - self.best_before) > _REAL_GAIN * abs(self.best_before)
+            self.is_trend_due = bool(is_new and self.moments is not None and progress.best_evaluation)
         else:
             self.local_evaluations += progress.evaluations - self.began
         if progress.violation < _LESSENING * self.least_violation and search.restarts.limit is None:
             self.futile_runs = self.futile_descents = 0
-        if progress.best_value < self.best_before - 1e-6 * abs(progress.best_value) and self.kind != _POLISH:
+        if progress.best_value < self.best_before - _REAL_GAIN * abs(progress.best_value) and self.kind != _POLISH:
             self.best_is_local = self.kind == _LOCAL
         if self.kind != _WIDE and search.run.generation and search.run_holds_best():
             self.polished = progress.best_evaluation
@@ -205,7 +247,12 @@ class ConstrainedPortfolio(Part):
         progress = search.progress
         rng = np.random.default_rng([search.settings.seed, progress.evaluations, 1])
         is_unconverged = not self.incumbent.confirms_convergence(search) and self.polished != progress.best_evaluation
-        if self.wide_runs and is_unconverged:
+        if self.is_trend_due:
+            _follow(search, progress.best_point, rng)
+            self.kind = _LOCAL
+            self.is_trend_due = False
+            self._start_descent(search, progress.best_point, on_trend=True)
+        elif self.wide_runs and is_unconverged:
             self._start_polish(search, rng)
         elif self._wants_descent(search):
             start = self._scattered(search, rng)

@@ -270,3 +270,16 @@ def test_a_checkpoint_resumes_anywhere(options, tmp_path):
         resumed = minimize(fun, max_evals=budget, checkpoint=tmp_path / "saved", **call)
     whole = minimize(fun, max_evals=330, **call)
     assert resumed.nfev == whole.nfev and np.array_equal(resumed.x, whole.x)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_ripples_do_not_keep_the_search_from_the_tip_of_a_cone(seed):
+    rng = np.random.default_rng(seed)
+    edges = np.eye(6) + 0.3 * rng.random((6, 6))
+
+    def rippled(x):
+        return sphere(x + 1) + 10 * (1 - np.cos(2 * np.pi * x)).sum()
+
+    cone = at_most(lambda x: -np.linalg.solve(edges, x))
+    result = minimize(rippled, np.full(6, 4.0), bounds=[(-5, 5)] * 6, constraints=cone, max_evals=2000, rng=seed)
+    assert result.fun == pytest.approx(6, rel=1e-8)
