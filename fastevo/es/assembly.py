@@ -52,7 +52,7 @@ def assemble(
     if variables or (expensive and noisy):
         from fastevo.es.parts.mixed.choice import with_mixed_parts
 
-        parts = with_mixed_parts(parts, search, variables, expensive, noisy)
+        parts = with_mixed_parts(parts, search, variables, has_x0, expensive, noisy)
     return Optimiser(search, parts)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fastevo.es.core.optimiser import Optimiser
 from fastevo.es.core.search import Search
 from fastevo.es.problem.constraints import EQUALITY_TOLERANCE, Constraints
-from fastevo.es.problem.reading import read_constraints, read_variables
+from fastevo.es.problem.reading import read_bounds, read_constraints, read_variables
 from fastevo.es.problem.variables import Variables
 from fastevo.es.running.log import EvaluationLog
 from fastevo.es.running.record import read_evaluations
@@ -23,8 +23,9 @@ class WarmStart:
         self._variables = variables = Variables(bounds) if isinstance(bounds, Mapping) else None
         earlier = read_evaluations(table, variables)
         width = earlier.points.shape[1]
-        start = np.zeros(width) if x0 is None and bounds is None else x0
-        space, _ = read_variables(start, sigma0, bounds, integrality)
+        if x0 is None and not variables:  # any point will do to read the space
+            x0 = np.zeros(width) if bounds is None else np.clip(0, *read_bounds(bounds))
+        space, _ = read_variables(x0, sigma0, bounds, integrality)
         if width != space.width:
             raise ValueError(f"evaluations has columns for {width} variables, and the search has {space.width}")
         conditions = read_constraints(constraints, width, variables)

@@ -62,7 +62,7 @@ def test_a_record_of_declared_variables_and_failures_comes_back_from_csv(expensi
 
 def test_earlier_points_outside_the_bounds_are_left_out():
     earlier = {"x0": [5, 0.5, np.nan], "x1": [1, 1, 1], "fun": [-9, 0.25, -9]}
-    result = minimize(bowl, bounds=[(0, 2)] * 2, evaluations=earlier, max_evals=1, rng=0, sigma0=1e-9)
+    result = minimize(bowl, bounds=[(0, 2), (0, None)], evaluations=earlier, max_evals=1, rng=0, sigma0=1e-9)
     assert result.x == pytest.approx([0.5, 1]) and result.nfev == 1
 
 

@@ -21,6 +21,10 @@ from fastevo.es.parts.mixed.acquisition import Box, log_expected_improvement
 from fastevo.es.parts.mixed.gaussian_process import GaussianProcess, fit_parameters, initial_parameters
 from fastevo.es.problem.constraints import ConstraintValues
 
+_LARGEST_VALUE = 1e150  # squares of larger numbers overflow
+_WIDEST_RATIO = 1e50  # of two values' excesses over the least, likewise
+_PENALTY_RATIO = 1e3  # of a penalty's excess to the next value's
+_LEAST_LEVELS = 3  # distinct values, which are never taken for penalties
 # All tuned on bench/es_mixed.py.
 _LEAST_DESIGN = 6
 _DESIGN_PER_VARIABLE = 2
@@ -45,11 +49,21 @@ _PENDING_PATIENCE = 20  # results, beyond three for each pending point, after wh
 def _warped(values: np.ndarray, offset: float) -> tuple[np.ndarray, float]:
     """Standardised values, and the logarithm of the map's Jacobian, by which two maps' likelihoods compare."""
     excess = values - values.min()
-    excess /= np.median(excess) or excess.max() or 1.0
+    excess /= max(np.median(excess) or excess.max(), excess.max() / _WIDEST_RATIO) or 1.0
     warped = excess if offset == math.inf else np.log(excess + offset)
     std = warped.std() or 1.0
     log_jacobian = -len(values) * math.log(std) - (0.0 if offset == math.inf else warped.sum())
     return (warped - warped.mean()) / std - _PESSIMISM, log_jacobian
+
+
+def _without_penalties(values: np.ndarray) -> np.ndarray:
+    """With NaN for the highest values if they lie far above all others, as a penalty for a failure does."""
+    levels = np.unique(values[np.isfinite(values)]).clip(-_LARGEST_VALUE, _LARGEST_VALUE)
+    count = len(levels)
+    while count > _LEAST_LEVELS and levels[count - 1] - levels[0] > _PENALTY_RATIO * (levels[count - 2] - levels[0]):
+        count -= 1
+    clipped = values.clip(-_LARGEST_VALUE, _LARGEST_VALUE)
+    return np.where(np.isfinite(values) & (clipped <= levels[count - 1]), clipped, np.nan)
 
 
 def _negated_upper_bound(model: GaussianProcess, features: np.ndarray) -> np.ndarray:
@@ -294,7 +308,7 @@ class BayesianOptimisation(Part):
 
     def _usable_values(self, rows: np.ndarray) -> np.ndarray:
         """A failure counts as one of the worst values."""
-        values = self.values[rows]
+        values = _without_penalties(self.values[rows])
         is_finite = np.isfinite(values)
         has_ceiling = not (self.is_noisy or self.constraints.size)  # the feasible points may be the highest
         ceiling = np.quantile(values[is_finite], _CEILING if has_ceiling else 1, method="higher")

@@ -7,13 +7,15 @@ import numpy as np
 from fastevo.es.core.part import Part
 from fastevo.es.core.search import Search
 from fastevo.es.parts.mixed.discrete import Categories, LogIntegers
+from fastevo.es.parts.start_guard import StartGuard
 from fastevo.es.problem.variables import Variables
 
 if TYPE_CHECKING:
     from fastevo.es.parts.mixed.bayesian import BayesianOptimisation
 
 _MOST_MODELLED = 30  # variables, beyond which a few hundred points teach a Gaussian process too little
-_OPENING_PARTS = {"start guard", "portfolio", "constrained portfolio"}  # they too would spend the first evaluations
+# These would take a logarithmic integer for continuous, and a category's choices for ordered.
+_DESCENDING = {"portfolio", "constrained portfolio"}
 
 
 def _kinds(search: Search, variables: Variables | None) -> tuple[np.ndarray, np.ndarray]:
@@ -35,14 +37,17 @@ def discrete_parts(search: Search, variables: Variables | None) -> list[Part]:
 
 
 def with_mixed_parts(
-    parts: list[Part], search: Search, variables: Variables | None, expensive: bool, noisy: bool
+    parts: list[Part], search: Search, variables: Variables | None, has_x0: bool, expensive: bool, noisy: bool
 ) -> list[Part]:
     """`parts`, with what discrete variables need, and with a model of the first evaluations where that pays."""
+    own = discrete_parts(search, variables)
     is_discrete = variables is not None and variables.is_discrete.any()
+    kept = [part for part in parts if part.name not in {*_DESCENDING, StartGuard.name}]
     if expensive and (noisy or is_discrete) and can_model(search):
-        model = model_part(search, variables, search.settings.popsize or 1, noisy)
-        parts = [model, *(part for part in parts if part.name not in _OPENING_PARTS)]
-    return parts + discrete_parts(search, variables)
+        return [model_part(search, variables, search.settings.popsize or 1, noisy), *kept, *own]  # it begins with x0
+    if not own:
+        return parts
+    return [*kept, StartGuard(), *own] if has_x0 and not noisy else kept + own
 
 
 def can_model(search: Search) -> bool:

@@ -73,3 +73,11 @@ def test_expensive_and_noisy_together_beat_noisy_alone():
         return valley(result.x)
 
     assert sum(regret(seed, expensive=True) for seed in range(3)) < sum(map(regret, range(3))) / 2
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("penalty", "unit"), [(1e10, 1), (1.7e308, 1e-200)])
+def test_a_penalty_over_most_of_the_space_does_not_blind_it(penalty, unit):
+    options = {"bounds": SPACE, "expensive": True, "max_evals": 60, "rng": 0}
+    with_penalty = minimize(lambda p: penalty if p["x"] > -1 else unit * loss(p), **options)
+    assert with_penalty.fun < 0.3 * unit

@@ -2,8 +2,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from scipy.optimize import NonlinearConstraint
 
-from fastevo import Categorical, Real, minimize
+from fastevo import Categorical, Integer, Real, minimize
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -28,3 +29,10 @@ def test_restarts_find_a_choice_that_is_good_only_with_other_numbers():
         return np.hypot(p["x"] - centres[p["kind"]], p["y"] + centres[p["kind"]]) ** 2 + costs[p["kind"]]
 
     assert all(minimize(loss, bounds=space, max_evals=8000, target=1e-6, rng=seed).fun <= 1e-6 for seed in range(3))
+
+
+def test_a_constrained_search_takes_no_logarithmic_integer_for_continuous():
+    space = {"x": Real(-5, 5), "n": Integer(1, 50, log=True)}
+    limit = NonlinearConstraint(lambda p: p["x"], -np.inf, 0.5)
+    result = minimize(lambda p: (p["x"] - 1) ** 2 + np.log(p["n"] / 9) ** 2, bounds=space, constraints=limit, rng=0)
+    assert result.success and result.x == {"x": pytest.approx(0.5), "n": 9}
