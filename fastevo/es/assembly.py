@@ -8,6 +8,7 @@ from fastevo.es.core.part import Part
 from fastevo.es.core.restarts import Restarts
 from fastevo.es.core.search import RunSettings, Search
 from fastevo.es.parts.convergence.check import ConvergenceCheck
+from fastevo.es.parts.portfolio import Portfolio, can_descend
 from fastevo.es.parts.start_guard import StartGuard
 from fastevo.es.problem.constraints import Constraints
 from fastevo.es.problem.space import Space
@@ -65,14 +66,15 @@ def _unconstrained_parts(search: Search, has_x0: bool, expensive: bool, noisy: b
 
         parts.append(EstimatedMean())
     elif expensive:
-        from fastevo.es.parts.portfolio import Portfolio, can_descend
         from fastevo.es.parts.surrogate_screen import SurrogateScreen
 
         if has_x0 and not can_descend(search):  # a descent begins by evaluating it
             parts.append(StartGuard())
-        parts += [SurrogateScreen(), Portfolio(search)]
-    elif has_x0:
-        parts.append(StartGuard())
+        parts += [SurrogateScreen(), Portfolio(search, is_expensive=True)]
+    else:
+        if has_x0:
+            parts.append(StartGuard())
+        parts.append(Portfolio(search))
     return parts
 
 

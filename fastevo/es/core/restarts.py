@@ -9,14 +9,24 @@ from fastevo._stored import Schema
 from fastevo.es.engine.run import Run
 from fastevo.es.engine.termination import CONVERGED
 
-_AGREEING_RUNS = 5
-_MOST_GROWTH = 1024
+_AGREEING_RUNS = 5  # in a row, which end a search
+_MOST_GROWTH = 1024  # of the population; Hansen's nine doublings, and one more
 _MOST_NUMBERS = 2**24  # in a population: growth stops here, so that restarts cannot exhaust the memory
+_SMALL_SHARE = 0.5  # of the large runs' evaluations. BIPOP gives as many, but large populations solve more.
+_LEAST_SMALL_SPREAD = 0.01  # of the initial one, as in BIPOP
+_SLACK_RANGES = 10  # of a run's recent values
+_ROUNDING = 1e-14  # of a value
 
 
 def slack(run: Run, value: float) -> float:
     """How far another value may be from the one at which a run has stopped, and count as the same."""
-    return 10 * (run.recent_range if run.recent_range < math.inf else 0) + 1e-14 * abs(value)
+    recent_range = run.recent_range if run.recent_range < math.inf else 0
+    return _SLACK_RANGES * recent_range + _ROUNDING * abs(value)
+
+
+def most_growth(popsize: int, n: int) -> float:
+    """The largest factor on the first run's population."""
+    return min(_MOST_GROWTH, max(1, _MOST_NUMBERS / (n * popsize)))
 
 
 @dataclass
@@ -63,11 +73,11 @@ class Restarts:
     def plan(self, popsize: int, n: int, rng: np.random.Generator) -> tuple[int, float]:
         """The next run's population size and factor on sigma, given the first run's population size."""
         self.done += 1
-        # Small runs get half the budget of the large ones, not as much: large populations solve more.
-        self.is_small = self.bipop and self.large_runs > 1 and 2 * self.small_evaluations < self.large_evaluations
-        self.large_runs += not self.is_small
-        ceiling = min(_MOST_GROWTH, max(1, _MOST_NUMBERS / (n * popsize)))
-        growth = min(self.growth ** min(self.large_runs, 100), ceiling)
+        small_is_due = self.small_evaluations < _SMALL_SHARE * self.large_evaluations
+        self.is_small = self.bipop and self.large_runs > 1 and small_is_due
+        if not self.is_small:
+            self.large_runs += 1
+        growth = min(self.growth ** min(self.large_runs, 100), most_growth(popsize, n))
         if self.is_small:
-            return int(popsize * max(growth / 2, 1) ** (rng.random() ** 2)), 10 ** (-2 * rng.random())
+            return int(popsize * max(growth / 2, 1) ** (rng.random() ** 2)), _LEAST_SMALL_SPREAD ** rng.random()
         return max(int(popsize * growth), 2), 1.0

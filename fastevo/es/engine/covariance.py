@@ -115,6 +115,10 @@ class Full(Run):
         self.pending_count = 0
         self.decay = 1.0
 
+    def copy_correlations(self, other: Full) -> None:
+        """Begin with what another run has learned."""
+        self.assign({name: getattr(other, name) for name in ("correlation", "factor", "condition", "axis_guesses")})
+
     def blas_is_due(self) -> bool:
         return self.drawn == self.pool_size or self.pending_count + self.popsize + 1 == self.pending_capacity
 

@@ -159,10 +159,29 @@ def _add_constraints(new: State, old: State) -> list[list[Any]]:
 
 def _add_portfolio(new: State, old: State) -> None:
     model, descent, search = old["model"], old["descent"], new["search"]
-    portfolio = old["schedule"] | {"origin": search["space"]["start"], "descent": None}
-    if descent:
-        portfolio["origin"] = descent["origin"]
-        portfolio["descent"] = {"values": descent["values"].tolist(), "checksum": descent["sum"]}
+    was = old["schedule"]
+    kind = "first" if was["wide_runs"] == 1 else "large independent"
+    if was["is_local"]:
+        kind = "descent" if descent or not was["wide_runs"] else "polish"
+    schedule = {name: was[name] for name in ("rough_descents", "local_evaluations", "best_is_local")} | {
+        "is_expensive": True,
+        "descents": was["descents"] - bool(descent),  # format 1 counted one under way
+        "local_runs": was["descents"],
+        "wide_runs": was["wide_runs"],
+        "wide_evaluations": was["began"] - was["local_evaluations"],
+        "has_scanned": was["descents"] > 0,
+    }
+    portfolio = {name: was[name] for name in ("began", "is_bowl", "unpolished")} | {
+        "kind": kind,
+        "schedule": schedule,
+        "earlier_best": search["run"]["earlier_best"],
+        "reviewed_best": math.inf,
+        "is_shrinking": False,
+        "last_stop": 0,
+        "integers": None,
+        "origins": descent and descent["origin"][None],
+        "method": descent and {"values": descent["values"].tolist(), "checksum": descent["sum"]},
+    }
     new["parts"] += [["surrogate", _without(model, {"answered"})], ["portfolio", portfolio]]
     if search["run"]["is_sampled"]:
         rows = model["rows"][: model["wanted"]]

@@ -129,7 +129,7 @@ def test_a_descent_that_does_not_replay_starts_again_from_its_best_point(path):
     options = {"fun": lambda x: np.cosh(x - 1).sum(), "x0": np.zeros(3), "expensive": True, "checkpoint": path}
     minimize(max_evals=15, **options)
     state = read(path)
-    dict(state["optimiser"]["parts"])["portfolio"]["descent"]["checksum"] += 1
+    dict(state["optimiser"]["parts"])["portfolio"]["method"]["checksum"] += 1
     write(path, state)
     assert np.allclose(minimize(**options).x, 1, atol=1e-5)
 

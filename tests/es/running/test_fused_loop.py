@@ -52,7 +52,7 @@ def test_a_compiled_run_makes_no_python_call_for_each_generation():
     def python_calls(generations):
         events = []
         sys.setprofile(lambda frame, event, argument: events.append(event))
-        result = minimize(shifted, np.zeros(30), args=(np.ones(30), 0.0), tolerances={"maxiter": generations}, rng=0)
+        result = minimize(shifted, np.zeros(45), args=(np.ones(45), 0.0), tolerances={"maxiter": generations}, rng=0)
         sys.setprofile(None)
         assert result.nit == generations
         return events.count("call")

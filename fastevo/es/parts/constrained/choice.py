@@ -38,7 +38,7 @@ def convert(optimiser: Optimiser) -> None:
     # No point so far is known to be feasible.
     search.progress.assign({"best_value": math.inf, "best_evaluation": 0})
     parts = _ranking_parts(_SCREEN in names, _MEAN in names)
-    if _PORTFOLIO in names and _can_descend(search, expensive=True):
+    if _PORTFOLIO in names and _SCREEN in names and _can_descend(search, expensive=True):
         parts.append(ConstrainedPortfolio(search))
     optimiser.replace_parts(parts + [part for part in optimiser.parts if part.name not in _UNCONSTRAINED])
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import lsq_linear, rosen
 
-from fastevo.es.parts.descent import Descent
+from fastevo.es.parts.portfolio.descent import Box, Descent
 
 
 def answer(asking, fun):
@@ -18,7 +18,7 @@ def answer(asking, fun):
 
 def descend(fun, start, bound=np.inf, earlier_best=np.inf):
     ones = np.ones(len(start))
-    return answer(Descent(np.array(start), ones, -bound * ones, bound * ones).run(earlier_best), fun)
+    return answer(Descent(np.array(start), Box(ones, -bound * ones, bound * ones)).run(earlier_best), fun)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -67,6 +67,6 @@ def test_it_gives_up_once_it_cannot_beat_its_rival():
 
 @pytest.mark.parametrize(("fun", "is_bowl"), [(lambda x: abs(x).max(), True), (lambda x: -np.exp(-x @ x), False)])
 def test_it_tells_a_bowl_from_a_dent(fun, is_bowl):
-    descent = Descent(np.zeros(4), np.ones(4), np.full(4, -9.0), np.full(4, 9.0))
+    descent = Descent(np.zeros(4), Box(np.ones(4), np.full(4, -9.0), np.full(4, 9.0)))
     descent.value = fun(np.zeros(4))
     assert answer(descent.is_bowl(np.random.default_rng(0)), fun)[0] is is_bowl

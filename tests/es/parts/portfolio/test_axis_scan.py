@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fastevo.es.parts.axis_scan import scan
-from tests.es.parts.test_descent import answer
+from fastevo.es.parts.portfolio.axis_scan import scan
+from tests.es.parts.portfolio.test_descent import answer
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -14,7 +14,7 @@ def test_it_finds_the_lowest_sum_of_wavy_terms(seed):
         return np.sin(rates * x + phases) + 0.3 * abs(x - phases + 3)
 
     (point, value), seen = answer(
-        scan(start, terms(start).sum(), np.full(4, -2.0), np.full(4, 3.0)), lambda x: terms(x).sum()
+        scan(start, terms(start).sum(), np.full(4, -2.0), np.full(4, 3.0), np.zeros(4, bool)), lambda x: terms(x).sum()
     )
     assert value == pytest.approx(terms(point).sum(), abs=1e-12)
     assert value <= terms(np.linspace(-2, 3, 10_001)[:, None]).min(axis=0).sum() + 1e-5
@@ -22,5 +22,7 @@ def test_it_finds_the_lowest_sum_of_wavy_terms(seed):
 
 
 def test_it_leaves_interacting_variables_after_one_round():
-    (point, _), seen = answer(scan(np.ones(5), 25.0, np.full(5, -3.0), np.full(5, 3.0)), lambda x: x.sum() ** 2)
+    (point, _), seen = answer(
+        scan(np.ones(5), 25.0, np.full(5, -3.0), np.full(5, 3.0), np.zeros(5, bool)), lambda x: x.sum() ** 2
+    )
     assert len(seen) == 6 and (point == 1).all()
