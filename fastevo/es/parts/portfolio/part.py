@@ -10,11 +10,11 @@ from fastevo._stored import Schema, State
 from fastevo.es.core.part import Part
 from fastevo.es.core.search import Search
 from fastevo.es.engine.covariance import Full
-from fastevo.es.engine.termination import CONVERGED, MAX_ITERATIONS, STAGNATION, TOL_FAC_UP_X, TOL_RIVAL, TOL_X
+from fastevo.es.engine.termination import CONVERGED, MAX_ITERATIONS, STAGNATION, TOL_FAC_UP_X, TOL_FUN, TOL_RIVAL, TOL_X
 from fastevo.es.parts.local_search import LocalSearch
 from fastevo.es.parts.portfolio.descent import Outcome
 from fastevo.es.parts.portfolio.methods import axis_scan, descents, first_descent, integer_search
-from fastevo.es.parts.portfolio.review import cannot_win, is_in_one_bowl
+from fastevo.es.parts.portfolio.review import cannot_win, has_stalled_on_integers, is_in_one_bowl, surrounds
 from fastevo.es.parts.portfolio.schedule import INDEPENDENT, LOCAL, WIDE, Kind, Schedule, can_descend
 from fastevo.es.parts.portfolio.starts import anywhere, plan
 from fastevo.es.problem.constraints import ConstraintValues
@@ -26,6 +26,7 @@ _DESCENTS_AT_ONCE = 4  # unless evaluations are expensive; fixed, since the resu
 _REVIEW_INTERVAL = 5  # generations, and one more for every so many variables:
 _VARIABLES_PER_GENERATION = 8
 _SHRUNK_SPREAD = 0.5  # of a large population's, for the small one that takes over
+_PATIENCE = 0.25  # the factor on the default `tolstagnation`, since other kinds of run are waiting
 _EXPENSIVE_GROWTH = 2.0  # of the population, in a given number of restarts
 _EXPENSIVE_TOLRIVAL = 1e-2  # runs that cannot win are dropped sooner
 _REAL_GAIN = 1e-6  # of the best value
@@ -110,7 +111,11 @@ class Portfolio(Part):
         elif self.kind == Kind.INTEGERS:
             self.integers = progress.best_point[space.integer_variables()]
             run.stop = self.last_stop  # the search ends, if it does, for the last run's reasons
-            if space.integer.all() and outcome.value >= self.earlier_best:
+            if space.integer.all():  # there is nothing to polish
+                if outcome.value < self.earlier_best:
+                    run.stop = TOL_FUN
+                    run.best = outcome.value
+                    run.has_varied = 1
                 return
         if outcome.covariance is not None and isinstance(run, Full):
             run.sigma = math.sqrt(outcome.covariance.diagonal().max())
@@ -123,6 +128,14 @@ class Portfolio(Part):
 
     # Reviews.
 
+    def start_run(self, search: Search) -> None:
+        if search.restarts.limit is not None:
+            return
+        if search.settings.tolerances.tolstagnation is None and not search.run.generation:
+            search.run.tolstagnation *= _PATIENCE
+        if not search.space.is_plain and search.space.integer.all():
+            self._set_review(search)
+
     def _set_review(self, search: Search) -> None:
         run = search.run
         self.reviewed_best = run.best
@@ -131,13 +144,22 @@ class Portfolio(Part):
     def review(self, search: Search) -> None:
         run = search.run
         is_large = run.popsize > search.first_popsize
-        if self.kind not in INDEPENDENT and cannot_win(run, self.reviewed_best - run.best, is_large):
+        if has_stalled_on_integers(run):
+            run.stop = TOL_FUN
+        elif self.kind not in INDEPENDENT and cannot_win(run, self.reviewed_best - run.best, is_large):
             run.stop = TOL_RIVAL
         elif is_large and not self.schedule.is_expensive and is_in_one_bowl(run):  # a surrogate saves as much
             run.stop = TOL_RIVAL
-            self.is_shrinking = True
+            self.is_shrinking = self.kind in INDEPENDENT or not self._is_returning(search)
         else:
             self._set_review(search)
+
+    def _is_returning(self, search: Search) -> bool:
+        """Whether the run is closing in on the minimum at which an earlier one has converged."""
+        run, progress = search.run, search.progress
+        if not search.restarts.is_settled(progress.best_value):
+            return False
+        return surrounds(run, search.space.to_search(progress.best_point, run.mean))
 
     def _shrink(self, search: Search, seed: int) -> None:
         """Carry the run on with a small population."""

@@ -8,7 +8,8 @@ from fastevo.es.core.search import Search
 
 # Shares of the evaluations for local runs, tuned on BBOB: while they hold the best value, and while they do not.
 _SMOOTH_SHARES = 0.7, 0.3
-_ROUGH_SHARES = 0.3, 0.15
+_ROUGH_SHARES = 0.15, 0.1
+_UNKNOWN_SHARES = 0.5, 0.25  # where no descent can show which it is
 WIDE_CYCLE = 3  # of so many wide runs one is independent, so that the best point cannot trap them all
 _MOST_SCANNED = 1000  # variables: a round of the scan is an n by n matrix
 _MOST_DESCENDED = 40  # variables, unless evaluations are expensive: each step of a descent takes n³ operations
@@ -80,7 +81,8 @@ class Schedule:
             return Kind.SCAN
         may_descend = can_descend(search) and (self.is_expensive or search.space.n <= _MOST_DESCENDED)
         is_smooth = may_descend and self.rough_descents <= max(self.descents / 2, 1)
-        leading, trailing = _SMOOTH_SHARES if is_smooth else _ROUGH_SHARES
+        shares = _SMOOTH_SHARES if is_smooth else _ROUGH_SHARES
+        leading, trailing = shares if may_descend else _UNKNOWN_SHARES
         share = leading if self.best_is_local else trailing
         if self.local_evaluations > share * (self.local_evaluations + self.wide_evaluations):
             return Kind.LARGE_INDEPENDENT if (self.wide_runs + 1) % WIDE_CYCLE == 0 else Kind.FUNNEL

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from fastevo.es.core.restarts import most_growth
 from fastevo.es.core.search import Search
@@ -15,6 +16,9 @@ _FUNNEL_SPREADS = (0.4, 0.6), (0.1, 0.4)  # in turn
 _SCATTER_SPREADS = 0.1, 1.0
 _HOP_SPREADS = 0.02, 0.5
 _POLISH_SPREAD = 1e-3
+# Of the integers, in a sample around the best point; tuned on knapsacks and bbob-mixint.
+_LEAST_CHANGES = 2
+_MOST_CHANGED_SHARE = 0.4
 
 
 class Start(NamedTuple):
@@ -35,6 +39,16 @@ def anywhere(search: Search, rng: np.random.Generator) -> np.ndarray:
     return space.scattered(space.with_fixed(near[None])[0].clip(space.lower, space.upper), rng)
 
 
+def _around_best(search: Search, spread: Any, rng: np.random.Generator) -> Any:
+    """`spread`, raised for integers until several change at a time: the integer search has tried fewer."""
+    space = search.space
+    count = space.integer.sum()
+    if not count:
+        return spread
+    chance = _log_uniform((min(_LEAST_CHANGES / count, _MOST_CHANGED_SHARE), _MOST_CHANGED_SHARE), rng)
+    return np.maximum(spread, space.integer * -0.5 / ndtri(chance / 2) / space.initial_stds)
+
+
 def plan(search: Search, kind: Kind, wide_runs: int, rng: np.random.Generator) -> Start:
     """The start of a run of this kind, which follows so many wide ones."""
     space, small = search.space, search.first_popsize
@@ -53,9 +67,10 @@ def plan(search: Search, kind: Kind, wide_runs: int, rng: np.random.Generator) -
         case Kind.LARGE_INDEPENDENT:
             return Start(space.scattered(space.start, rng), large, widening)
         case Kind.HOP:
-            return Start(best, small, _log_uniform(_HOP_SPREADS, rng) * widening ** rng.random())
+            spread = _log_uniform(_HOP_SPREADS, rng) * widening ** rng.random()
+            return Start(best, small, _around_best(search, spread, rng))
         case Kind.FUNNEL:
-            spreads = _FUNNEL_SPREADS[wide_runs % WIDE_CYCLE]
-            return Start(best, large, _log_uniform(spreads, rng) * widening ** rng.random())
+            spread = _log_uniform(_FUNNEL_SPREADS[wide_runs % WIDE_CYCLE], rng) * widening ** rng.random()
+            return Start(best, large, _around_best(search, spread, rng))
         case _:
             return Start(best, small, _POLISH_SPREAD)
