@@ -16,6 +16,7 @@ from fastevo._validation import whole_number
 from fastevo.es.assembly import assemble, new_search
 from fastevo.es.core.result import LEAST_SOUND_POPSIZE, summary
 from fastevo.es.core.search import RunSettings, Search
+from fastevo.es.engine.covariance import model_depends_on_budget, model_for_budget
 from fastevo.es.engine.random import seed_from
 from fastevo.es.problem.reading import read_constraints, read_variables
 from fastevo.es.running.log import EvaluationLog
@@ -116,7 +117,8 @@ def minimize(
     progress : bool
         Show a progress bar.
     model : {"auto", "full", "separable", "limited"}
-        The covariance model. "auto" is "full" up to 1,000 variables and "limited" beyond.
+        The covariance model. "auto" is "full" up to 100 variables and "limited" beyond 1,000. In between it is
+        "limited" if `max_evals` is below n², too few to learn a matrix.
     tolerances : dict, optional
         Thresholds of the stop tests, by the names in `fastevo.es.stopping.Tolerances`.
     expensive : bool
@@ -169,6 +171,9 @@ def minimize(
     objective = Objective(fun, args, batched, workers, functions, variables, asynchronous, eval_timeout)
     objective.check()
     log = EvaluationLog(errors, Record(space.width, variables) if record else None, variables)
+    budget_chooses = model == "auto" and not (expensive or conditions) and model_depends_on_budget(space.n)
+    if budget_chooses and isinstance(max_evals, Real):
+        model = model_for_budget(space.n, float(max_evals))
     settings = RunSettings(seed_from(rng), popsize, model, read_tolerances(tolerances))
     search = new_search(space, settings, restarts, max_evals, target, timeout)
     optimiser = assemble(
@@ -185,6 +190,8 @@ def minimize(
                 "noisy": bool(noisy),
                 "rng": settings.seed if isinstance(rng, int | np.integer) else None,
             }
+            if budget_chooses:
+                options["model"] = None  # a resumed search keeps the one that its first budget chose
             file = Checkpoint(checkpoint, optimiser, conditions, log, options, resources)
             optimiser = file.optimiser
         if earlier:

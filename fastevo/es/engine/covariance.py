@@ -328,9 +328,13 @@ def _stretch(run: LimitedMemory, amounts: np.ndarray) -> float:
 MODELS: dict[str, type[Run]] = {model.name: model for model in (Full, Separable, LimitedMemory)}
 
 
-def can_learn_full_model(n: int, max_evals: float) -> bool:
-    """Whether a full matrix would repay its cost. It takes some n² evaluations to overtake the limited-memory model."""
-    return n <= _SMALLEST_LIMITED or max_evals >= n * n
+def model_depends_on_budget(n: int) -> bool:
+    return _SMALLEST_LIMITED < n <= LARGEST_FULL
+
+
+def model_for_budget(n: int, max_evals: float) -> str:
+    """A full matrix takes some n² evaluations to overtake the limited-memory model, and far more time for each."""
+    return Full.name if max_evals >= n * n else LimitedMemory.name
 
 
 def choose_model(name: str, n: int) -> type[Run]:

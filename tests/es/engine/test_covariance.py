@@ -89,3 +89,11 @@ def test_100_000_variables_take_linear_memory():
 def test_a_full_matrix_that_cannot_fit_is_refused():
     with pytest.raises(ValueError, match="limited"):
         CMAES(np.zeros(100_000), 1.0, model="full")
+
+
+def test_a_small_budget_takes_the_limited_model_and_a_checkpoint_keeps_it(tmp_path):
+    call = {"fun": lambda X: (X * X).sum(axis=1), "x0": np.ones(101), "batched": True, "target": 90, "rng": 0}
+    assert minimize(max_evals=101**2, **call).cov is not None
+    assert minimize(max_evals=30, checkpoint=tmp_path / "saved", **call).cov is None
+    resumed = minimize(max_evals=101**2, checkpoint=tmp_path / "saved", **call)
+    assert resumed.success and resumed.cov is None
