@@ -18,6 +18,9 @@ _FEWEST_SAMPLES = 10
 _MOST_SAMPLES = 1000
 _STANDARD_ERRORS = 2  # by which the mean's value must be below the target
 _TRIAL_SPACING = 1.25  # the factor on the evaluations between two trials against the target
+# Doublings of the run, in a row and with no real gain, that end one without a budget.
+_SETTLED_STRETCHES = 2  # once the values have clearly fallen
+_FUTILE_STRETCHES = 4
 
 
 def _sample_size(evaluations: int) -> int:
@@ -142,12 +145,13 @@ class EstimatedMean(Incumbent):
 
     def stop_reasons(self, search: Search) -> list[str]:
         names = ["maxfevals"] if _room(search) < search.run.popsize else []
-        if self.rates.settled > 1 and not search.has_budget:
+        patience = _SETTLED_STRETCHES if self.rates.is_evident else _FUTILE_STRETCHES
+        if self.rates.settled >= patience and not search.has_budget:
             names.append("tolnoise")
         return names
 
     def confirms_convergence(self, search: Search) -> bool:
-        return bool(self.rates.settled)
+        return bool(self.rates.settled and self.rates.is_evident)
 
     def amend_result(self, search: Search, result: OptimizeResult) -> None:
         result["fun_error"] = self._estimate()[1]

@@ -84,7 +84,8 @@ def checkpoint(old: State) -> State:
     if mode == "noisy":
         trial = {"on_trial": own["trial"]["is_on"], "next_trial": own["trial"]["next"]}
         samples = {"samples": own["samples"].tolist(), "is_sampling": False, "confirmed": own["trial"]["confirmed"]}
-        new["parts"].append(["estimated mean", trial | samples | {"rates": own["learning"]}])
+        rates = own["learning"] | {"first_level": 0.0, "first_error": 0.0, "is_evident": 0}
+        new["parts"].append(["estimated mean", trial | samples | {"rates": rates}])
     log: State = {"failures": 0, "first_failure": None, "recalled": 0, "held": [], "record": None}
     fingerprint = _fingerprint(old["witnesses"])
     return {"problem": problem, "optimiser": new, "fingerprint": fingerprint, "log": log, "uncounted": uncounted}

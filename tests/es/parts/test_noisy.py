@@ -57,6 +57,13 @@ def test_without_a_budget_it_ends_when_progress_does():
     assert result.stop == ["tolnoise"] and result.success and error(result.x) < 0.05
 
 
+@pytest.mark.parametrize("noise", [100, 1e4])
+def test_noise_that_hides_the_slope_is_no_success(noise):
+    for seed in range(4):
+        result = minimize(noisy_sphere(seed, noise), np.zeros(4), noisy=True, batched=True, rng=seed)
+        assert not result.success or error(result.x) < error(np.zeros(4)) / 4
+
+
 def test_without_noise_it_converges():
     result = minimize(noisy_sphere(0, noise=0), np.zeros(4), noisy=True, rng=0)
     assert result.success and error(result.x) < 1e-9 and result.fun_error < 1e-14

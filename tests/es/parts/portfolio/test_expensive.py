@@ -111,3 +111,17 @@ def test_what_it_cannot_do_is_refused(options, message):
 def test_an_unbounded_objective_is_no_success(max_evals):
     result = minimize(lambda x: x[0] + x[1] ** 2, [2, 2], expensive=True, max_evals=max_evals, rng=0)
     assert not result.success and "unbounded" in result.message
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_region_of_failures_in_the_way_is_no_minimum(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(2, 6)
+    normal = rng.uniform(0.1, 1, n)
+    least = 1 / (normal @ normal)  # on the region's edge, where `normal @ x` is 1
+
+    def fun(x):
+        return x @ x if normal @ x >= 1 else np.nan
+
+    result = minimize(fun, rng.uniform(3, 9, n), expensive=True, rng=seed)
+    assert not result.success or result.fun < least + 1e-6
