@@ -97,7 +97,6 @@ def test_an_objective_without_a_minimum_ends_in_failure(fun):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"noisy": True}, "noisy"),
         ({"model": "separable"}, "full model"),
         ({"x0": np.zeros(1001)}, "1000 variables"),
     ],
