@@ -33,7 +33,7 @@ from fastevo.svm.report import FitReport
 
 FLOAT_TYPES = (np.float64, np.float32)
 _TRACE_ENTRIES = 256
-_NUMBERS_A_ROW = 8  # that a running solve keeps
+_NUMBERS_A_ROW = 11  # that a running solve keeps
 _STORED = {"coefficients": "coef_", "intercepts": "intercept_", "iterations": "n_iter_", "duality_gap": "duality_gap_"}
 
 

@@ -18,7 +18,8 @@ LANES = REGISTER_BYTES // 8
 _NO_COLUMNS = read_only([], np.uint32)
 _ONE, _TWO = np.uint64(1), np.uint64(2)
 _VALUES_A_CACHE_LINE = 8
-_LINES_TO_PREFETCH = 8  # The processor's own prefetcher takes over on a longer row.
+_LINES_OF_A_LONG_ROW = 6
+ROWS_AHEAD = 12  # of a pass, to prefetch
 
 # Nanoseconds for a product with one stored value, and for starting on a row. Measured on Zen 5; only ratios matter.
 _DENSE_VALUE_COST = 0.2
@@ -160,12 +161,28 @@ def column_of(design: Design, start: Any, place: Any) -> Any:
 
 @bare_helper
 def prefetch_row(design: Design, row: int) -> None:
+    """Start fetching a row. The processor's own prefetcher takes over on a dense or very long one."""
     start = design.starts[row]
-    end = min(design.ends[row], start + _LINES_TO_PREFETCH * _VALUES_A_CACHE_LINE)
-    for place in range(start, end, _VALUES_A_CACHE_LINE):
-        prefetch(design.values, place)
-        if not design.is_dense:
-            prefetch(design.columns, place)
+    prefetch(design.values, start)
+    prefetch(design.values, start + _VALUES_A_CACHE_LINE)
+    prefetch(design.values, start + 2 * _VALUES_A_CACHE_LINE)
+    if not design.is_dense:
+        prefetch(design.columns, start)
+        prefetch(design.columns, start + 2 * _VALUES_A_CACHE_LINE)
+        if design.ends[row] - start > _LINES_OF_A_LONG_ROW * _VALUES_A_CACHE_LINE:
+            for line in range(3, 2 * _LINES_OF_A_LONG_ROW):
+                prefetch(design.values, start + line * _VALUES_A_CACHE_LINE)
+                prefetch(design.columns, start + line * _VALUES_A_CACHE_LINE)
+
+
+@bare_helper
+def list_nonzero(factors: np.ndarray, out: np.ndarray) -> int:
+    """List the rows whose factor is not zero, so that a pass over them can prefetch and has no branch to mispredict."""
+    count = np.uint64(0)
+    for row in range(len(factors)):
+        out[count] = row
+        count += np.uint64(factors[row] != 0)
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @bare_helper
@@ -234,6 +251,7 @@ def add_lanes(design: Design, row: int, factors: np.ndarray, offset: int, total:
 def multiply(design: Design, weights: np.ndarray, out: np.ndarray, lanes: int) -> None:
     """`out = X @ weights`, with both flat."""
     for row in range(len(design.starts)):
+        prefetch_row(design, min(row + ROWS_AHEAD, len(design.starts) - 1))
         dot_lanes(design, row, weights, out, row * lanes, lanes)
 
 

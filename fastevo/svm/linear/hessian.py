@@ -7,7 +7,7 @@ import numpy as np
 
 from fastevo._native.bare import bare_helper, bare_jit
 from fastevo._native.blas import PLAIN, UPPER, routine
-from fastevo.svm.linear.design import Design, add_row, span
+from fastevo.svm.linear.design import ROWS_AHEAD, Design, add_row, list_nonzero, prefetch_row, span
 from fastevo.svm.linear.problem import LEAST_CURVATURE
 
 _syrk = routine("blas", "dsyrk")
@@ -54,11 +54,15 @@ def _add_sparse_product(design: Design, row: int, factor: float, matrix: np.ndar
 
 
 @bare_helper
-def _add_products(design: Design, factors: np.ndarray, sign: float, matrix: np.ndarray, block: np.ndarray) -> None:
-    """Add `factor * x x'` to the upper triangle of the flat `matrix`, for each row whose factor has this sign."""
+def _add_products(
+    design: Design, rows: np.ndarray, factors: np.ndarray, sign: float, matrix: np.ndarray, block: np.ndarray
+) -> None:
+    """Add `factor * x x'` to the upper triangle of the flat `matrix`, for the `rows` whose factor has this sign."""
     size = design.n_features + 1
     filled = 0
-    for row in range(len(factors)):
+    for place in range(len(rows)):
+        row = rows[place]
+        prefetch_row(design, rows[min(place + ROWS_AHEAD, len(rows) - 1)])
         if factors[row] * sign > 0:
             length = design.ends[row] - design.starts[row]
             if not design.is_dense and _SPARSE_ENTRY_COST * length * length / 2 < _blas_cost(size):
@@ -69,13 +73,15 @@ def _add_products(design: Design, factors: np.ndarray, sign: float, matrix: np.n
                     line[k] = 0.0
                 add_row(design, row, math.sqrt(abs(factors[row])), line)
                 filled += 1
-        if filled == _BLOCK_ROWS or (filled > 0 and row == len(factors) - 1):
+        if filled == _BLOCK_ROWS or (filled > 0 and place == len(rows) - 1):
             _syrk((UPPER, PLAIN, size, filled, sign, block, size, 1.0, matrix, size))
             filled = 0
 
 
 @bare_jit
-def _update(design: Design, wanted: np.ndarray, held: np.ndarray, matrix: np.ndarray, block: np.ndarray) -> None:
+def _update(
+    design: Design, wanted: np.ndarray, held: np.ndarray, matrix: np.ndarray, block: np.ndarray, listed: np.ndarray
+) -> None:
     """Bring `matrix` from the rows' factors `held` to those `wanted`, afresh if that is less work."""
     n_changed = n_wanted = 0
     for row in range(len(held)):
@@ -87,8 +93,9 @@ def _update(design: Design, wanted: np.ndarray, held: np.ndarray, matrix: np.nda
             matrix[k] = 0.0
     for row in range(len(held)):
         held[row] = wanted[row] if is_afresh else wanted[row] - held[row]
+    changed = listed[: list_nonzero(held, listed)]
     for sign in (1.0, -1.0):
-        _add_products(design, held, sign, matrix, block)
+        _add_products(design, changed, held, sign, matrix, block)
     for row in range(len(held)):
         held[row] = wanted[row]
 
@@ -100,9 +107,9 @@ class RowHessian:
         self._matrix = np.zeros((design.n_weights, design.n_weights))
         self._block = np.empty(_BLOCK_ROWS * design.n_weights)
 
-    def weighted_by(self, factors: np.ndarray) -> np.ndarray:
+    def weighted_by(self, factors: np.ndarray, scratch: np.ndarray) -> np.ndarray:
         """The upper triangle of `X.T @ diag(factors) @ X`. The next call overwrites it."""
-        _update(self._design, factors, self._held, self._matrix.reshape(-1), self._block)
+        _update(self._design, factors, self._held, self._matrix.reshape(-1), self._block, scratch)
         return self._matrix
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastevo._native.bare import bare_helper, bare_jit
 from fastevo._native.simd import aligned_empty
-from fastevo.svm.linear.design import Design, add_row, multiply
+from fastevo.svm.linear.design import ROWS_AHEAD, Design, add_row, list_nonzero, multiply, prefetch_row
 from fastevo.svm.linear.hessian import RowHessian
 from fastevo.svm.linear.problem import Problem, excess, proximal_multiplier, row_gap, row_loss
 
@@ -40,6 +40,7 @@ class Rows(NamedTuple):
     multipliers: np.ndarray
     curvatures: np.ndarray  # the cost of a free row, and zero for the others
     reaches: np.ndarray  # how far recent directions would have moved the output; empty for a squared loss
+    listed: np.ndarray  # scratch for row numbers
 
 
 @bare_helper
@@ -85,9 +86,10 @@ def _advance(
         factors = multipliers
         for k in range(len(pull)):
             pull[k] = 0.0
-    for i in range(len(outputs)):
-        if factors[i] != 0:
-            add_row(design, i, factors[i], pull)
+    n_listed = list_nonzero(factors, rows.listed)
+    for k in range(n_listed):
+        prefetch_row(design, rows.listed[min(k + ROWS_AHEAD, n_listed - 1)])
+        add_row(design, rows.listed[k], factors[rows.listed[k]], pull)
     return _sum_terms(problem, rows)
 
 
@@ -153,7 +155,10 @@ def count_chunks(design: Design) -> int:
 
 
 class Iterate:
-    """`offset` is X'a of any rows that are left out, with their multipliers fixed. `run` maps a task over chunks."""
+    """`run` maps a task over chunks of rows.
+
+    With `whole`, an iterate and some of its rows, this one is over just those. The others keep their multipliers.
+    """
 
     loss: float
     rows_gap: float  # the rows' part of the duality gap
@@ -168,12 +173,15 @@ class Iterate:
         centres: np.ndarray,
         sharpness: float,
         run: Map | None,
-        offset: np.ndarray | float = 0.0,
+        whole: tuple[Iterate, np.ndarray] | None = None,
     ) -> None:
         self.design, self.problem, self.weights, self.sharpness = design, problem, weights, sharpness
-        self.run, self._offset = run, offset
+        self.run = run
+        self._offset: np.ndarray | float = 0.0  # X'a of the rows that are left out
         reaches = np.zeros(0 if problem.is_squared else design.n_rows)
-        self.rows = Rows(centres, *(np.zeros(design.n_rows) for _ in range(4)), reaches)
+        self.rows = Rows(
+            centres, *(np.zeros(design.n_rows) for _ in range(4)), reaches, np.empty(design.n_rows, np.int64)
+        )
         n_chunks = count_chunks(design) if run else 1
         self._map = run if run and n_chunks > 1 else in_turn
         if n_chunks == 1:
@@ -185,9 +193,14 @@ class Iterate:
                 _Chunk(design.take(part), problem.take(part), Rows(*(field[part] for field in self.rows)))
                 for part in parts
             ]
-        if weights.any():
+        if whole is not None:
+            self.rows.changes[:] = whole[0].rows.outputs[whole[1]]
+        elif weights.any():
             self._set_changes(weights)
         self._advance(1.0, is_afresh=True)
+        if whole is not None:
+            self._offset = whole[0].pull - self.pull
+            self.pull = whole[0].pull
 
     def _set_changes(self, direction: np.ndarray) -> None:
         self._map(lambda chunk: multiply(chunk.design, direction, chunk.rows.changes, 1), self._chunks)
@@ -229,7 +242,9 @@ class Iterate:
 
     def row_hessian(self) -> np.ndarray:
         """The upper triangle of the loss's Hessian, over `sharpness`. It is not to be written to."""
-        first, *others = self._map(lambda chunk: chunk.hessian.weighted_by(chunk.rows.curvatures), self._chunks)
+        first, *others = self._map(
+            lambda chunk: chunk.hessian.weighted_by(chunk.rows.curvatures, chunk.rows.listed), self._chunks
+        )
         return sum(others, first)
 
     def rows_near_kinks(self) -> np.ndarray:

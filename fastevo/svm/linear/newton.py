@@ -91,8 +91,9 @@ def _approach_minimum(iterate: Iterate, least_decrement: float, least_gradient: 
     if design.pass_cost < _LEAST_COST_TO_SHRINK or not 0 < len(near := iterate.rows_near_kinks()) < design.n_rows / 2:
         return _newton_step(iterate, least_decrement, control)
     subset, problem = design.take(near), iterate.problem.take(near)
-    offset = iterate.pull - subset.transposed_times(rows.multipliers[near])
-    inner = Iterate(subset, problem, iterate.weights, rows.centres[near], iterate.sharpness, iterate.run, offset)
+    inner = Iterate(
+        subset, problem, iterate.weights, rows.centres[near], iterate.sharpness, iterate.run, (iterate, near)
+    )
     _minimise(inner, least_decrement, least_gradient, control)
     return _step_along(iterate, inner.weights - iterate.weights)[0] >= _LEAST_TRUSTED_STEP
 
