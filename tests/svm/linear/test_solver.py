@@ -113,7 +113,7 @@ def test_a_huge_cost_gives_least_absolute_deviations():
 
 @pytest.mark.parametrize("kind", ["squared hinge", "hinge", "l1", "tube"])
 def test_many_rows_give_one_model_on_any_number_of_threads(kind):
-    X, y = data(kind, 60_000, 12, classes=2)
+    X, y = data(kind, 90_000, 12, classes=2)
     one, several = (build(kind, C=0.01, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
     assert several.fit_report_.threads > 1
     np.testing.assert_array_equal(one.coef_, several.coef_)
