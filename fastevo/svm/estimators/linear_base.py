@@ -146,7 +146,7 @@ class LinearSVM(BaseSVM):
         elif self.max_time is not None and self.fit_report_.total_seconds >= self.max_time:
             reason = f"Solver terminated early (max_time={self.max_time})."
         else:
-            reason = "Rounding errors in float64 are as large as tol here: scale the data, lower C or raise tol."
+            reason = "Solver stopped making progress, most likely from rounding: scale the data, lower C or raise tol."
         yield f"{reason} The relative duality gap is {self.duality_gap_:.3g}, and tol is {self.tol:g}."
 
     def _outputs(self, X: Any) -> np.ndarray:
@@ -175,7 +175,7 @@ class LinearSVM(BaseSVM):
 
     def _restore(self, model: State) -> None:
         check_fields(model, (*_STORED, "classes"), "model")
-        vars(self).update({name: model[field] for field, name in _STORED.items()}, _solutions=[])
+        self.__dict__.update({name: model[field] for field, name in _STORED.items()}, _solutions=[])
         if model["classes"] is not None:
             self.classes_ = model["classes"]
 

@@ -243,8 +243,8 @@ def add_lanes(design: Design, row: int, factors: np.ndarray, offset: int, total:
     for k in range(length):
         place = np.int64(design.columns[start + k]) * LANES
         store(total, place, load(total, place) + factor * design.values[start + k])
-    place = design.n_features * LANES
-    store(total, place, load(total, place) + factor * design.bias)
+    last = design.n_features * LANES
+    store(total, last, load(total, last) + factor * design.bias)
 
 
 @bare_jit

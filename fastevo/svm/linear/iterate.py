@@ -7,7 +7,7 @@ In both, a row's multiplier is a proximal step of length `sharpness * cost` from
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -177,11 +177,10 @@ class Iterate:
     ) -> None:
         self.design, self.problem, self.weights, self.sharpness = design, problem, weights, sharpness
         self.run = run
-        self._offset: np.ndarray | float = 0.0  # X'a of the rows that are left out
+        self._offset: Any = 0.0  # X'a of the rows that are left out
         reaches = np.zeros(0 if problem.is_squared else design.n_rows)
-        self.rows = Rows(
-            centres, *(np.zeros(design.n_rows) for _ in range(4)), reaches, np.empty(design.n_rows, np.int64)
-        )
+        outputs, changes, multipliers, curvatures = (np.zeros(design.n_rows) for _ in range(4))
+        self.rows = Rows(centres, outputs, changes, multipliers, curvatures, reaches, np.empty(design.n_rows, np.int64))
         n_chunks = count_chunks(design) if run else 1
         self._map = run if run and n_chunks > 1 else in_turn
         if n_chunks == 1:
@@ -245,7 +244,7 @@ class Iterate:
         first, *others = self._map(
             lambda chunk: chunk.hessian.weighted_by(chunk.rows.curvatures, chunk.rows.listed), self._chunks
         )
-        return sum(others, first)
+        return reduce(np.add, others, first)
 
     def rows_near_kinks(self) -> np.ndarray:
         """The rows whose multipliers are free, or may soon be."""
