@@ -26,7 +26,7 @@ SECONDS_PER_SMO_VARIABLE = 1.5e-10  # for each in the working set
 SECONDS_PER_CUBED_FREE = 1e-10  # of a Newton step
 SECONDS_PER_THREAD = 3e-4  # the least work that pays for starting one
 SECONDS_PER_SHARED_ITEM = (4e-6, 0.05)  # enough to be worth handing over, yet soon enough over for Ctrl-C
-INPUTS_PER_THREAD = 3_000_000  # values, in a pass that memory limits
+INPUTS_PER_THREAD = 1_500_000  # values, in a pass that memory limits
 PARTS_PER_THREAD = 6  # which evens out the work
 
 MODEST_VALUES = 2**23  # A dense copy of fewer costs little memory.
@@ -34,11 +34,11 @@ _TINY_VALUES = 4096  # Data this small are dense, whatever they hold.
 _SPARSE_BELOW = 0.18  # share of non-zero values under which skipping the zeros pays
 _MAY_PACK_ABOVE = 0.06  # share from which dense bytes may beat it all the same
 _DENSE_IS_SMALLER = 2 / 3  # share of non-zero values from which a dense copy takes less memory
-_LEAST_PACKED_ROWS = 256
 _LEAST_PACKED_VALUES = 2**17  # Integers would save fewer less than their code takes to load.
 _LEAST_GRID_GAIN = 1.2
 _LEAST_INT16_GAIN = 1.7  # It also needs a wider check, and some steps after it.
 _LARGEST_ROUNDED_GRADIENT_ERROR = 0.05  # With a greater deviation, the check would recompute most gradients.
+_LARGEST_UNCHECKED_ERROR = 0.4  # of the tolerance
 
 ALWAYS_WHOLE = 512  # variables: of so few, a step on all costs less than choosing among them
 CACHE_ALL_UP_TO = 1536  # rows
@@ -50,6 +50,7 @@ _DEAR_IN_FRESH_MEMORY = 2e-9
 _DEAR_IN_REUSED_MEMORY = 7e-10
 _DEAR_FOR_REPEATED_SOLVES = 3.5e-10
 _LEAST_REPEATED_SOLVES = 4
+_LEAST_STORED_ROWS = 256
 _SECONDS_PER_LOOKUP = 1e-9  # at scattered places
 _PANEL_WASTE = 64.0  # rows that a small program seems to have more
 # The same for a search. Small programs stay in the processor's cache.
@@ -85,13 +86,20 @@ def may_pack(size: int, copied_bytes: int) -> bool:
 
 def gains_from_integers(shape: tuple[int, int], integer_seconds: float, float_seconds: float, is_exact: bool) -> bool:
     gain = _LEAST_GRID_GAIN if is_exact else _LEAST_INT16_GAIN
-    is_large = shape[0] >= _LEAST_PACKED_ROWS and math.prod(shape) >= _LEAST_PACKED_VALUES
-    return is_large and float_seconds >= gain * integer_seconds
+    return math.prod(shape) >= _LEAST_PACKED_VALUES and float_seconds >= gain * integer_seconds
 
 
 def tolerates_rounding(largest_gradient_error: float) -> bool:
     """Whether integers pay, if this is the deviation of a gradient's error with every multiplier at its own."""
     return largest_gradient_error <= _LARGEST_ROUNDED_GRADIENT_ERROR
+
+
+def avoids_check(n_features: int, variables: int, error_share: float) -> bool:
+    """Whether to try float32 with no float64 check, if its errors would take this share of the tolerance.
+
+    With about as many features as rows, most rows become support vectors, and the check would cost more than the rest.
+    """
+    return 2 * n_features >= variables and error_share <= _LARGEST_UNCHECKED_ERROR
 
 
 def gains_from_cache(seconds: float, variables: int, programs: int, stages: int) -> bool:
@@ -107,7 +115,7 @@ def _fits(n_rows: int, bytes_per_value: int, cache_bytes: float) -> bool:
 
 def stores_for_solves(seconds: float, n_rows: int, sizes: np.ndarray, solves: int, cache_bytes: float) -> bool:
     """Whether to compute the whole matrix once, in float32, for one program that is solved again and again."""
-    is_large = len(sizes) == 1 and 2 * sizes[0] > n_rows > _LEAST_PACKED_ROWS
+    is_large = len(sizes) == 1 and 2 * sizes[0] > n_rows > _LEAST_STORED_ROWS
     pays = solves >= _LEAST_REPEATED_SOLVES and seconds > _DEAR_FOR_REPEATED_SOLVES
     return bool(is_large and pays and _fits(n_rows, 4, cache_bytes))
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from fastevo._native.bare import bare_helper, bare_unit, lazy_unit
 from fastevo.svm.dual.gradient import NOISE_FLOOR, error_bound, project_weights, typical_error
-from fastevo.svm.dual.job_queue import EXACT, EXACT_LANES, PRODUCT, KernelWorkspace, run_job
+from fastevo.svm.dual.job_queue import CACHED_PRODUCT, EXACT, EXACT_LANES, NARROW, PRODUCT, KernelWorkspace, run_job
 from fastevo.svm.dual.kkt import CAN_FALL, CAN_RISE, GROUP_SHIFT, measure_gap
 from fastevo.svm.dual.workspace import GRADIENT_UPDATES, SELECTION, SolverWorkspace, add_phase_time
+from fastevo.svm.kernel.precision import EPSILON_32
 from fastevo.svm.kernel.tiles import LANES, NOT_SYMMETRIC
 
 # A row's part in recomputing: only a support vector, that and in doubt, or only in doubt.
@@ -39,6 +40,49 @@ def _add_input_error(work: SolverWorkspace, count: int) -> float:
     state.gradient_error_bound += coherent + state.input_epsilon * _DEVIATIONS * np.sqrt(squares)
     state.narrow_travel = 0.0
     return coherent
+
+
+@lazy_unit
+def bound_by_cache(kernels: KernelWorkspace, work: SolverWorkspace, everything: np.ndarray) -> bool:
+    """Take all gradients afresh from cached float32 values, with errors in proportion to those, which are positive.
+
+    Returns False, and does nothing, if the cache lacks a support vector.
+    """
+    state, variables, queue = work.state[0], work.variables, kernels.queue
+    rows, weights, sums = queue.rows[state.leader], queue.weights[state.leader], queue.sums[state.leader]
+    # A row's value with itself is 1, and has the longest sum of one sign. Where small terms are lost beside a large
+    # one, so that errors exceed their usual bound, it shows by how much.
+    epsilon = EPSILON_32
+    for variable in everything:
+        detail, sensitivity = variables.details[variable], work.sensitivity[variables.rows[variable]]
+        if detail.alpha != 0:
+            slot = work.slots[detail.place]
+            if slot < 0:
+                return False
+            own = queue.caches[state.leader, slot * queue.jobs[state.leader].cache_stride + detail.place]
+            epsilon = max(epsilon, abs(own - 1.0) / error_bound(sensitivity * sensitivity, 0.0))
+    for for_errors in (False, True):
+        count = 0
+        largest = 0.0
+        for variable in everything:
+            detail = variables.details[variable]
+            if detail.alpha != 0:
+                size = abs(detail.alpha) * work.sensitivity[variables.rows[variable]]
+                largest = max(largest, size)
+                rows[count] = work.slots[detail.place]
+                weights[count] = size if for_errors else detail.alpha
+                count += 1
+        run_job(kernels, state, CACHED_PRODUCT, NARROW, count, (0, state.cache_columns), NOT_SYMMETRIC)
+        for variable in everything:
+            detail = variables.details[variable]
+            total = sums[detail.place]
+            if for_errors:
+                detail.bound_when_exact = state.gradient_error_bound - epsilon * error_bound(total, total * largest)
+            else:
+                variables.gradient[variable] = detail.linear - total
+    state.gap = measure_gap(variables, everything, state.groups)
+    add_phase_time(state, GRADIENT_UPDATES)
+    return True
 
 
 @bare_helper

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastevo._native.atomics import atomic_add, atomic_read, perf_counter
 from fastevo._native.bare import bare_helper, bare_jit, bare_unit, lazy_unit
-from fastevo.svm.dual.check import check_gradients
+from fastevo.svm.dual.check import bound_by_cache, check_gradients
 from fastevo.svm.dual.gradient import NOISE_FLOOR, update_gradient
 from fastevo.svm.dual.job_queue import (
     CANCELLED,
@@ -43,11 +43,13 @@ from fastevo.svm.dual.working_set import FIRST_BLOCK_LIMIT, run_round
 from fastevo.svm.dual.workspace import PREPARATION, SolverWorkspace, add_phase_time
 from fastevo.svm.kernel.precision import EPSILON_32, EPSILON_64
 
-# Shares of the tolerance, which make the promise of precision. The rounds aim at _GOAL, or after a check of integer
-# values at _REFINING_GOAL. A gap is accepted if, with float64's noise and the error bound of two gradients, it is at
-# most _ACCEPTED. Where the bound is too wide for that, gradients are recomputed until it is within _SLACK.
+# Shares of the tolerance, which make the promise of precision. The rounds aim at _GOAL; after a check of integer values
+# at _REFINING_GOAL; and at _UNCHECKED_GOAL to leave so much room that no check is needed. A gap is accepted if, with
+# float64's noise and the error bound of two gradients, it is at most _ACCEPTED. Where the bound is too wide for that,
+# gradients are recomputed until it is within _SLACK.
 _GOAL = 0.9
 _REFINING_GOAL = 0.6
+_UNCHECKED_GOAL = 0.1
 _ACCEPTED = 0.998
 _SLACK = 0.004
 _MOST_SETBACKS = 8  # checks that do not find the gap halved
@@ -237,7 +239,7 @@ def _converge(kernels: KernelWorkspace, work: SolverWorkspace, tolerance: float,
     everything = work.listed[: outermost.stop]
     patience = _PATIENCE[0] + _PATIENCE[1] * len(everything)
     may_cache = kernels.queue.caches.shape[1] > 0
-    outermost.goal = _GOAL * tolerance
+    outermost.goal = (_UNCHECKED_GOAL if state.avoids_check else _GOAL) * tolerance
     last_gap = np.inf
     setbacks = 0
     while True:
@@ -250,7 +252,11 @@ def _converge(kernels: KernelWorkspace, work: SolverWorkspace, tolerance: float,
             return status
         if state.depth:
             _unshrink_all(kernels, work)
-        room = _ACCEPTED * tolerance - state.gap_noise_floor - state.gap
+        # A bound may stand in for recomputing only once errors have been measured: by a check, or on cached values.
+        is_measured = last_gap < np.inf
+        if state.avoids_check and state.caching and not is_measured:
+            is_measured = bound_by_cache(kernels, work, everything)
+        room = _ACCEPTED * tolerance - state.gap_noise_floor - state.gap if is_measured else 0.0
         outcome.error = check_gradients(kernels, work, everything, room / 2, _SLACK * tolerance)
         if not state.gap < np.inf:
             return OVERFLOW

@@ -8,6 +8,7 @@ import numpy as np
 from fastevo._native.atomics import AbandonedError
 from fastevo._native.threads import thread_team
 from fastevo.svm import costs
+from fastevo.svm.dual.gradient import error_bound
 from fastevo.svm.dual.job_queue import CANCELLED, SOLVED
 from fastevo.svm.dual.outer_loop import TINY_ROWS, take_part
 from fastevo.svm.dual.plans import (
@@ -22,7 +23,8 @@ from fastevo.svm.dual.plans import (
 from fastevo.svm.dual.programs import COUNT, Programs
 from fastevo.svm.kernel.blocks import kernel_values
 from fastevo.svm.kernel.matrix import KernelMatrix
-from fastevo.svm.kernel.precision import FLOAT32, FLOAT64, Precision
+from fastevo.svm.kernel.precision import EPSILON_32, FLOAT32, FLOAT64, INT16, Precision
+from fastevo.svm.kernel.tiles import block_size
 from fastevo.svm.progress import progress_bar
 from fastevo.svm.report import PHASES, FitReport
 
@@ -63,7 +65,9 @@ class Solver:
             plan = plan._replace(variables=max(plan.variables, len(values)), cache_values=0, stored_values=values)
         else:
             plan = plan_for(self._source, self._precision(programs, sizes[0]), sizes, limits, len(programs.scales))
-        self._run(programs, order, plan, new_states(plan, limits))
+        states = new_states(plan, limits)
+        states["avoids_check"] = plan.precision is FLOAT32 and self._avoids_check(programs, int(sizes[0]))
+        self._run(programs, order, plan, states)
 
     def _precision(self, programs: Programs, variables: int) -> Precision:
         """The fastest one whose errors leave the check little to do."""
@@ -71,8 +75,8 @@ class Solver:
         if len(programs.rows) <= TINY_ROWS:
             return FLOAT64
         for precision in matrix.narrow_precisions:
-            if precision is FLOAT32:
-                return precision
+            if precision is FLOAT32 or (precision is INT16 and self._avoids_check(programs, variables)):
+                return FLOAT32
             bounds = programs.bounds * programs.scales[-1]
             with np.errstate(over="ignore"):
                 length = np.sqrt(np.square(bounds).mean() * min(variables, len(bounds)))
@@ -80,6 +84,19 @@ class Solver:
             if costs.tolerates_rounding(error) and matrix.suits(precision):
                 return precision
         return FLOAT64
+
+    def _avoids_check(self, programs: Programs, variables: int) -> bool:
+        """Whether float32's errors, weighted by the kernel values, will likely be too small to matter."""
+        matrix = self._source
+        if INT16 not in matrix.narrow_precisions or matrix.typical_value == 1:
+            return False
+        if 4 * block_size(variables) > self.limits.cache_bytes / 2:
+            return False
+        # Few multipliers exceed the size that sets a lone row's decision value.
+        largest = np.abs(programs.targets).mean() + 1
+        total = min(variables, len(programs.rows)) * np.minimum(programs.bounds * programs.scales[-1], largest).mean()
+        error = EPSILON_32 * np.square(matrix.sensitivity).mean() * error_bound(total * matrix.typical_value, 0.0)
+        return costs.avoids_check(matrix.n_features, variables, error / programs.tolerances.min())
 
     def _store(self, programs: Programs, sizes: np.ndarray) -> None:
         """Compute ahead what many programs or solves will share, if anything."""

@@ -22,6 +22,7 @@ STATE = np.dtype(
         ("seconds_per_value", "f8", 2),  # by precision
         ("first_precision", "i8"),
         ("input_epsilon", "f8"),  # of the narrow precision, if it rounds rows to integers
+        ("avoids_check", "?"),  # whether to bound errors by the cached values, which they are in proportion to
         ("shrinking", "?"),
         ("symmetric", "?"),  # whether the kernel matrix is known to be
         ("has_weight_vector", "?"),

@@ -11,7 +11,7 @@ from fastevo.svm import costs
 from fastevo.svm.data.dense import Elements, compress, elements, survey
 from fastevo.svm.data.rows import UsedColumns, centered, linear_center, median_row, read_only
 from fastevo.svm.kernel import terms
-from fastevo.svm.kernel.functions import FUNCTIONS, KernelSpec
+from fastevo.svm.kernel.functions import EXPONENTIAL, FUNCTIONS, KernelSpec
 from fastevo.svm.kernel.precision import (
     EPSILON_32,
     FLOAT32,
@@ -200,12 +200,22 @@ class KernelMatrix:
         return sensitivity
 
     def sensitivity_of(self, norms: np.ndarray) -> np.ndarray:
-        growth = 1 + _ERROR_GROWTH * math.sqrt(self._terms_per_value)
+        length, runs = self._terms_per_value, 0.0
+        if self.storage == DENSE and length > terms.FLOAT_RUN:
+            length, runs = terms.FLOAT_RUN, length / terms.FLOAT_RUN
+        growth = 1 + _ERROR_GROWTH * (math.sqrt(length) + math.sqrt(runs))
         link_error = self.function.link_error(self.spec)
         if self.term == terms.SQUARED_DIFFERENCE:
             return np.sqrt(growth * link_error + np.sqrt(norms))
         with np.errstate(over="ignore"):
             return np.sqrt(growth * self.function.sum_error(self.spec, norms) + link_error)
+
+    @cached_property
+    def typical_value(self) -> float:
+        """A guess at the mean kernel value, where rounding errors are in proportion to the values; otherwise 1."""
+        if self.function.link != EXPONENTIAL or self.term != terms.PRODUCT:
+            return 1.0
+        return float(np.exp2(-self._rows.norms / 2).mean() ** 2)
 
     def _fits_float32(self, norms: np.ndarray) -> np.ndarray:
         return (norms < _FLOAT32_LARGEST_NORM) & ((norms >= self.function.least_float32_norm) | (norms == 0))

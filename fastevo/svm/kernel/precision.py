@@ -164,6 +164,6 @@ def pack_integers(
     suits = out.squares <= _LONGEST_ROW**2
     if unit:
         suits &= out.errors <= _GRID_TOLERANCE**2 * out.squares
-    if precision.integer_term == BYTE_PRODUCT:
-        values.view(np.uint32)[:, -(-X.shape[1] // 4)] = (BYTE_SHIFT * out.totals).astype(np.int64)
+    shifts = BYTE_SHIFT * out.totals if precision.integer_term == BYTE_PRODUCT else np.zeros(len(X))
+    values.view(np.uint32)[:, -(-X.shape[1] // precision.features_per_word)] = shifts.astype(np.int64)
     return out, suits

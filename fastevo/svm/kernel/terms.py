@@ -30,7 +30,10 @@ INT16_PRODUCT, BYTE_PRODUCT = range(6, 8)
 DIFFERENCES = (SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED)
 ROWS_AT_A_TIME = 6  # They share each load of the panel, and their sums fill three quarters of the registers.
 _COLUMNS_AT_A_TIME = 4  # without a panel
-_WORDS_AT_A_TIME = 1024  # of each row, so that this much of the panel stays in the processor's caches
+# Rows are summed in runs of words, so that the panel's part stays in the processor's caches. Each run of floats starts
+# from zero, which keeps rounding errors from growing with the length of the row.
+FLOAT_RUN = 256
+_INTEGER_RUN = 1024
 
 
 @bare_helper
@@ -85,13 +88,14 @@ _BYTE_PRODUCT = Term(_byte_product)
 
 @bare_helper
 def _sum_dense(
-    term: Term, values: np.ndarray, starts: np.ndarray, words: int, panel: np.ndarray, tile: np.ndarray, fresh: bool
+    term: Term, values: np.ndarray, starts: np.ndarray, words: int, panel: np.ndarray, tile: np.ndarray, integers: bool
 ) -> None:
-    """Each row is `words` of the `values`, from its start. Unless `fresh`, the sums go on from those in the tile."""
+    """Each row is `words` of the `values`, from its start. Sums of `integers` go on from those in the tile."""
     last = len(starts) - 1
     zeros = full_like(load_panel(panel, 0), 0)
     lanes = width(zeros)
-    for first in range(0, words, _WORDS_AT_A_TIME):
+    run = _INTEGER_RUN if integers else FLOAT_RUN
+    for first in range(0, words, run):
         for k in range(0, len(starts), ROWS_AT_A_TIME):
             a = np.uint64(starts[k])
             b = np.uint64(starts[min(k + 1, last)])
@@ -100,14 +104,14 @@ def _sum_dense(
             e = np.uint64(starts[min(k + 4, last)])
             f = np.uint64(starts[min(k + 5, last)])
             sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = zeros
-            if first or not fresh:
+            if integers:
                 sum_a = load_panel(tile, k * lanes)
                 sum_b = load_panel(tile, (k + 1) * lanes)
                 sum_c = load_panel(tile, (k + 2) * lanes)
                 sum_d = load_panel(tile, (k + 3) * lanes)
                 sum_e = load_panel(tile, (k + 4) * lanes)
                 sum_f = load_panel(tile, (k + 5) * lanes)
-            for word in range(first, min(first + _WORDS_AT_A_TIME, words)):
+            for word in range(first, min(first + run, words)):
                 x = load_panel(panel, word * lanes)
                 at = np.uint64(word)
                 sum_a = add_term(term, sum_a, x, values[a + at])
@@ -116,6 +120,13 @@ def _sum_dense(
                 sum_d = add_term(term, sum_d, x, values[d + at])
                 sum_e = add_term(term, sum_e, x, values[e + at])
                 sum_f = add_term(term, sum_f, x, values[f + at])
+            if first and not integers:
+                sum_a = sum_a + load_panel(tile, k * lanes)
+                sum_b = sum_b + load_panel(tile, (k + 1) * lanes)
+                sum_c = sum_c + load_panel(tile, (k + 2) * lanes)
+                sum_d = sum_d + load_panel(tile, (k + 3) * lanes)
+                sum_e = sum_e + load_panel(tile, (k + 4) * lanes)
+                sum_f = sum_f + load_panel(tile, (k + 5) * lanes)
             store(tile, k * lanes, sum_a)
             store(tile, (k + 1) * lanes, sum_b)
             store(tile, (k + 2) * lanes, sum_c)
@@ -127,22 +138,24 @@ def _sum_dense(
 @bare_unit
 def sum_products(values: np.ndarray, starts: np.ndarray, words: int, panel: np.ndarray, tile: np.ndarray) -> None:
     """The term that most fits use, and so is compiled without waiting to be reached."""
-    _sum_dense(_PRODUCT, values, starts, words, panel, tile, True)
+    _sum_dense(_PRODUCT, values, starts, words, panel, tile, False)
 
 
 @lazy_unit
-def _dense(term: Term, values: np.ndarray, starts: np.ndarray, words: int, panel: Any, tile: Any, fresh: bool) -> None:
-    _sum_dense(term, values, starts, words, panel, tile, fresh)
+def _dense(
+    term: Term, values: np.ndarray, starts: np.ndarray, words: int, panel: Any, tile: Any, integers: bool
+) -> None:
+    _sum_dense(term, values, starts, words, panel, tile, integers)
 
 
 @lazy_unit
 def sum_differences(term: int, values: np.ndarray, starts: np.ndarray, words: int, panel: Any, tile: Any) -> None:
     if term == SQUARED_DIFFERENCE:
-        _dense(_SQUARED_DIFFERENCE, values, starts, words, panel, tile, True)
+        _dense(_SQUARED_DIFFERENCE, values, starts, words, panel, tile, False)
     elif term == ABSOLUTE_DIFFERENCE:
-        _dense(_ABSOLUTE_DIFFERENCE, values, starts, words, panel, tile, True)
+        _dense(_ABSOLUTE_DIFFERENCE, values, starts, words, panel, tile, False)
     else:
-        _dense(_CHI_SQUARED, values, starts, words, panel, tile, True)
+        _dense(_CHI_SQUARED, values, starts, words, panel, tile, False)
 
 
 @lazy_unit
@@ -152,13 +165,13 @@ def sum_integers(term: int, rows: Any, chosen: np.ndarray, starts: np.ndarray, w
     panel = reinterpret(scratch.panel, np.float32)
     column_units = load_panel(reinterpret(scratch.column_units, np.float32), 0)
     lanes = width(column_units)
+    # The word after a row starts its sums: it holds what the shift of the panel's bytes takes from them, or zero.
+    for k in range(len(starts)):
+        store(tile, k * lanes, full_like(column_units, values[np.uint64(starts[k] + words)]))
     if term == INT16_PRODUCT:
         _dense(_INT16_PRODUCT, values, starts, words, panel, tile, True)
     else:
-        # The word after a row holds what the shift of the panel's bytes takes from its products.
-        for k in range(len(starts)):
-            store(tile, k * lanes, full_like(column_units, values[np.uint64(starts[k] + words)]))
-        _dense(_BYTE_PRODUCT, values, starts, words, panel, tile, False)
+        _dense(_BYTE_PRODUCT, values, starts, words, panel, tile, True)
     for k in range(len(chosen)):
         store(tile, k * lanes, int32_to_float(load_panel(tile, k * lanes)) * column_units * rows.units[chosen[k]])
 

@@ -20,7 +20,7 @@ from fastevo.svm.kernel.tiles import DENSE, LANES, Kernel, Scratch, evaluate_few
 from fastevo.svm.model.votes import is_decided
 
 MOST_PANEL_PAIRS = 2**16  # With more pairs of classes, the sums of one panel of rows would take too much memory.
-_SMALL_MODEL = 512  # support vectors, up to which every value is float64
+_SMALL_MODEL = 512  # support vectors, up to which only labels come from a narrow precision
 _SMALL_BATCH = 128  # rows, likewise
 _FEW_ROWS = 4  # For so few, transposing anything costs more than it saves.
 _HANDFUL = 8  # support vectors
@@ -177,12 +177,11 @@ class KernelExpansion(Expansion):
 
     def precisions(self, X: Any, only_winners: bool) -> list[Precision]:
         n_rows = X.shape[0]
-        if n_rows <= _FEW_ROWS or self._n_support <= _SMALL_MODEL or self._n_pairs > MOST_PANEL_PAIRS:
+        if n_rows <= _FEW_ROWS or self._n_pairs > MOST_PANEL_PAIRS:
             return []
-        offered = self._matrix.narrow_precisions
-        if n_rows <= _SMALL_BATCH:
-            return [each for each in offered if each.integer_type is not None and only_winners]
-        return offered
+        if n_rows > _SMALL_BATCH and self._n_support > _SMALL_MODEL:
+            return self._matrix.narrow_precisions
+        return [each for each in self._matrix.narrow_precisions if each.integer_type] if only_winners else []
 
     @cached_property
     def _flat_vectors(self) -> np.ndarray:

@@ -51,6 +51,17 @@ def test_integer_kernel_values_leave_a_float64_gap_within_tol(kind, model):
     assert model.kkt_gap_ <= model.tol
 
 
+@pytest.mark.parametrize("kind", KINDS[:-1])
+@pytest.mark.parametrize("model", [SVC(C=10), SVR(), NuSVC(nu=0.9), SVC(probability=True)], ids=str)
+def test_with_more_features_than_rows_the_gap_holds_with_or_without_a_check(kind, model):
+    X, y = wide(kind, 500, 1100)
+    y = y if isinstance(model, SVR) else y > 0
+    model.fit(X, y)
+    assert model.kkt_gap_ == pytest.approx(true_gap(model, X, y), abs=0.02 * model.tol)
+    assert model.kkt_gap_ <= model.tol
+    assert kind != "embeddings" or model.fit_report_.float64_values == 0
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_labels_are_exact_and_values_within_tol_in_any_batch(kind):
     X, y = wide(kind)

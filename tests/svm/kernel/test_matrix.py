@@ -7,6 +7,7 @@ from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 
 from fastevo.reference.svm import kernel_matrix, kernel_product
 from fastevo.svm.data.dense import ELEMENT_TYPES
+from fastevo.svm.dual.gradient import error_bound
 from fastevo.svm.kernel import terms, tiles
 from fastevo.svm.kernel.blocks import kernel_values, new_scratch, weighted_sums
 from fastevo.svm.kernel.functions import FUNCTIONS, KernelSpec
@@ -14,6 +15,7 @@ from fastevo.svm.kernel.matrix import KernelMatrix, scale_gamma
 from fastevo.svm.kernel.precision import EPSILON_32, FLOAT32, FLOAT64, GRID, INT16
 
 SPECS = [(name, 0.2, 0.5) for name in FUNCTIONS if name != "precomputed"] + [("poly", 0.2, -1.0, 0)]
+KINDS = ["plain", "one dominant feature", "offset", "near duplicates", "two values", "mixed lengths"]
 SHAPES = [(1, 1, 1.0), (67, 5, 1.0), (300, 19, 1.0), (130, 200, 0.05), (3200, 9, 1.0)]
 
 
@@ -62,23 +64,21 @@ def test_fused_product_stays_within_its_error_bound(spec, shape, precision):
     assert np.all(np.abs(sums - kernel_product(Z, X, weights, *spec)) <= bound)
 
 
-def awkward_rows(kind):
+def awkward_rows(kind, shape=(300, 601)):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(300, 601))
+    X = rng.normal(size=shape)
     return {
         "plain": X,
-        "one dominant feature": X * np.where(np.arange(601) == 7, 1e3, 1),
+        "one dominant feature": X * np.where(np.arange(shape[1]) == 7, 1e3, 1),
         "offset": X + 1e6,
-        "near duplicates": X[np.arange(300) % 3] + 1e-7 * X,
+        "near duplicates": X[np.arange(len(X)) % 3] + 1e-7 * X,
         "two values": np.where(X > 0, 0.3, -0.7),
-        "mixed lengths": X * 10.0 ** rng.uniform(-4, 0, (300, 1)),
+        "mixed lengths": X * 10.0 ** rng.uniform(-4, 0, (len(X), 1)),
     }[kind]
 
 
 @pytest.mark.parametrize("name", [name for name, function in FUNCTIONS.items() if function.input_error])
-@pytest.mark.parametrize(
-    "kind", ["plain", "one dominant feature", "offset", "near duplicates", "two values", "mixed lengths"]
-)
+@pytest.mark.parametrize("kind", KINDS)
 def test_int16_errors_have_at_most_the_stated_deviation(name, kind):
     X = awkward_rows(kind)
     spec = name, 1 / np.square(X - X.mean(axis=0) * (name == "rbf")).sum(axis=1).mean(), 0.5
@@ -88,6 +88,19 @@ def test_int16_errors_have_at_most_the_stated_deviation(name, kind):
     assert matrix.suits(INT16)
     assert np.sqrt(np.mean((errors / deviations) ** 2)) < 1
     assert np.abs(errors / deviations).max() < 6
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("width", [601, 12_000])
+def test_float32_errors_of_an_rbf_are_in_proportion_to_its_values(kind, width):
+    X = awkward_rows(kind, (90, width))
+    matrix = KernelMatrix(KernelSpec("rbf", 1 / (width * X.var(axis=0).mean())), X)
+    exact = kernel_matrix(X, X, *matrix.spec)
+    bounds = EPSILON_32 * np.outer(matrix.sensitivity, matrix.sensitivity) * exact
+    shares = np.abs(all_values(matrix, FLOAT32) - exact) / bounds
+    allowed = max(1.0, shares.diagonal().max() / error_bound(1.0, 0.0))
+    assert shares.max() < allowed * error_bound(1.0, 1.0)
+    assert shares.mean(axis=1).max() < error_bound(1.0, 0.0)
 
 
 @pytest.mark.parametrize("name", ["rbf", "poly", "tanimoto"])
