@@ -10,21 +10,22 @@ import pytest
 from bench import pycma_libraries
 from bench.peers import import_peer
 
+# Each library's module, and as many seeds as fit in half a minute.
 PACKAGES = {
-    "pymoo": "pymoo",
-    "nevergrad": "nevergrad",
-    "PINTS": "pints",
-    "pyribs": "ribs",
-    "PyCma": "optuna_integration",
+    "pymoo": ("pymoo", 11),
+    "nevergrad": ("nevergrad", 5),
+    "PINTS": ("pints", 21),
+    "pyribs": ("ribs", 11),
+    "PyCma": ("optuna_integration", 5),
 }
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_library(package, record, request, tmp_path):
+def test_library(package, record, tmp_path):
     """Medians over the seeds. The times are the processor's, for the whole program."""
-    import_peer(PACKAGES[package])
+    module, seeds = PACKAGES[package]
+    import_peer(module)
     names = [name for name in pycma_libraries.PROGRAMS if name.startswith(package)]
-    seeds = 21 if request.config.getoption("--full") else 5
     for library in "pycma", "fastevo":
         command = [sys.executable, pycma_libraries.__file__, library, str(seeds), *names]
         output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout

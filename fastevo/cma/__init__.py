@@ -1,5 +1,7 @@
 """pycma's interface on fastevo's engine: `import fastevo.cma as cma`, or `fastevo.cma.install()` for libraries."""
 
+from pprint import pprint as _pprint
+
 from fastevo.cma import ff
 from fastevo.cma.display import Logger, plot
 from fastevo.cma.functions import fmin, fmin2, fmin_con2, fmin_lq_surr2
@@ -43,4 +45,4 @@ __all__ = [
     "uninstall",
 ]
 
-add_submodules(vars(_utilities) | globals() | {"elli": ff.elli, "cma_default_options": CMAOptions()})
+add_submodules(vars(_utilities) | globals() | {"elli": ff.elli, "pprint": _pprint, "cma_default_options": CMAOptions()})

@@ -108,6 +108,13 @@ class Distribution:
         return (self.stds / (self.sigma * self.sigma_vec)) ** 2
 
     @property
+    def correlation_matrix(self) -> np.ndarray:
+        """`C`, scaled to a unit diagonal."""
+        matrix = self.C
+        scales = np.sqrt(matrix.diagonal())
+        return matrix / np.outer(scales, scales)
+
+    @property
     def eigenspectrum(self) -> np.ndarray:
         """The eigenvalues of `C`, ascending. Without a matrix, its diagonal stands for them."""
         generation = self.search.progress.generations + self.search.restarts.done
@@ -134,7 +141,7 @@ class Distribution:
 
     @property
     def sm(self) -> Distribution:
-        """pycma's sampler has `C`, `B`, `D`, `eigenspectrum` and `condition_number`. Here the strategy has them."""
+        """pycma keeps `C` and what follows from it in a sampler. Here the strategy has them."""
         return self
 
     @property

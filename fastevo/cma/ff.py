@@ -3,6 +3,7 @@
 Unless its docstring says otherwise, each has the minimum 0.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.typing import ArrayLike
 
 __all__ = [
     *("bohachevsky", "cigar", "cigtab", "diffpow", "elli", "ellirot", "flat", "griewank", "happycat", "hyperelli"),
-    *("linear", "noisysphere", "rand", "rastrigin", "ridge", "rosen", "schaffer", "schwefel2_22", "sphere"),
-    *("styblinski_tang", "tablet", "twoaxes"),
+    *("linear", "noisysphere", "rand", "rastrigin", "ridge", "rosen", "schaffer", "schwefel2_22", "somenan"),
+    *("sphere", "styblinski_tang", "tablet", "twoaxes"),
 ]
 
 type Values = float | np.ndarray
@@ -162,3 +163,8 @@ def noisysphere(x: ArrayLike, noise: float = 2.1e-9, cond: float = 1.0, noise_of
     """`elli` times a log-normal factor, plus uniform noise, both from NumPy's global generator."""
     *rows, n = np.shape(x)
     return elli(x, cond=cond) * np.exp(noise * np.random.standard_normal(rows) / n) + noise_offset * rand(x)
+
+
+def somenan(x: ArrayLike, fun: Callable[[ArrayLike], Values], p: float = 0.1) -> Values:
+    """`fun(x)`, or with the chance `p` NaN. It draws from NumPy's global generator."""
+    return np.nan if np.random.random() < p else fun(x)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastevo.cma.options import as_list, number
 from fastevo.cma.runner import Runner
 from fastevo.cma.settings import read_restarts
 from fastevo.cma.strategy import CMAEvolutionStrategy
-from fastevo.cma.tools.constraints import ConstrainedFitnessAL
+from fastevo.cma.tools.constraints import ConstrainedFitnessAL, evaluate_constraints
 from fastevo.cma.tools.noise import NoiseHandler
 from fastevo.es.core.restarts import Restarts
 
@@ -90,7 +91,7 @@ def fmin2(
     if constraints is not None and objective_function is not None:
         objective_function = ConstrainedFitnessAL(objective_function, constraints)
     elif constraints is not None:
-        es.constrain(constraints)
+        es.constrain(partial(evaluate_constraints, constraints))
     es.objective_function = objective_function
     runner = Runner(es, objective_function, args, callback, parallel_objective)
     if noise_handler:

@@ -19,6 +19,7 @@ _SUBMODULES = {
     "fitness_transformations": "ScaleCoordinates",
     "optimization_tools": "BestFeasibleSolution BestSolution EvalParallel2 NoiseHandler",
     "options_parameters": "CMAOptions cma_default_options",
+    "s": "figsave figshow pprint",
     "sigma_adaptation": "CMAAdaptSigmaCSA CMAAdaptSigmaNone CMAAdaptSigmaTPA",
     "utilities": "",
     "utilities.math": "Mh",

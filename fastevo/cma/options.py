@@ -42,7 +42,7 @@ _INITIAL: dict[str, Any] = {
     "CMA_active": True,
     "CMA_diagonal": 0,
     "CMA_elitist": False,
-    "CMA_mirrors": 0,
+    "CMA_mirrors": None,
     "CMA_mu": None,
     "CMA_stds": None,
     "fixed_variables": None,

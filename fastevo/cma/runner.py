@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastevo.cma.options import as_list
+from fastevo.cma.options import as_list, whole
 from fastevo.cma.tools.constraints import ConstrainedFitnessAL
 from fastevo.cma.tools.noise import NoiseHandler
 from fastevo.cma.tools.parallel import EvalParallel2
@@ -50,8 +50,8 @@ class Runner:
         if parallel:
             self.objective = Objective(partial(_on_list, parallel), args, batched=True)
         else:
-            self.objective = Objective(fun, args, workers=-1 if n_jobs is None else n_jobs or 1)
-            self.objective.check()
+            workers = -1 if n_jobs is None else whole(n_jobs, "n_jobs", -1)
+            self.objective = Objective(fun, args, workers=workers or 1)
         self.single = Objective(fun, args) if callable(fun) else self.objective  # for one point at a time
         if isinstance(fun, ConstrainedFitnessAL):
             fun.update(es)
@@ -94,7 +94,7 @@ class Runner:
         es = self.es
         if self.callbacks or self.noise_handler or self.objective.workers != 1:
             return True
-        return es.watches_generations() or not es.optimiser.is_plain
+        return es.watches_generations() or es.has_own_steps() or not es.optimiser.is_plain
 
     def _drive(self, last: float, modulo: float) -> None:
         """Stay in the engine's loop up to generation `last`, or the next one that is displayed."""
@@ -116,6 +116,10 @@ class Runner:
         es, handler = self.es, self.noise_handler
         optimiser = es.optimiser
         generation = es.countiter
+        if es.has_own_steps():
+            X = es.ask()
+            es.tell(X, evaluate(np.array(X)).tolist())
+            return
         while es.countiter == generation:
             left = es.evaluations_left() if is_capped else NO_LIMIT
             if left <= 0:
@@ -134,7 +138,7 @@ class Runner:
         if es.constraints is None:
             es.optimiser.tell(tickets, values)
             return
-        points, g = points.copy(), es.constraints_at(points)
+        points, g = points.copy(), es.constraints(points)
         es.optimiser.tell(tickets, values, ConstraintValues(g, np.zeros(g.shape[1], bool)))
         es.note_constraints(points, g)
 

@@ -27,6 +27,7 @@ _RESTARTS = 9  # pycma's, for `restarts=True`
 _STAGNATION = (1e-9, 20, 0.1)  # pycma's default `tolxstagnation`
 _SEPARABLE_SCALE_FACTOR = 1.5  # tuned on ellipsoids and Rastrigin's function, with populations from 5 to 100
 _BEST_MIRRORED_SHARE = 0.159  # on the sphere (Auger, Brockhoff and Hansen 2011)
+_LEAST_UNMIRRORED_POPSIZE = 6  # as in pycma
 _LEAST_TWO_POINT_POPSIZE = 4  # the pair, and two samples
 
 
@@ -101,6 +102,8 @@ def read_parts(options: CMAOptions) -> list[Part]:
     """What `CMA_mirrors` and `CMA_elitist` add to the search."""
     parts: list[Part] = []
     mirrors, elitist = number(options["CMA_mirrors"] or 0, "CMA_mirrors"), options["CMA_elitist"]
+    if options["CMA_mirrors"] is None and read_randn(options):
+        mirrors = options["popsize"] < _LEAST_UNMIRRORED_POPSIZE  # the engine's own samples do without
     if not 0 <= mirrors <= max(options["popsize"] // 2, 1):
         raise ValueError(f"CMA_mirrors must be a share below 0.5, True, or up to half the popsize, not {mirrors}")
     if mirrors > 1:
@@ -201,36 +204,48 @@ def read_stagnation(given: Any) -> list[float] | None:
     return limits if limits[0] > 0 else None
 
 
-def read_constraint_values(rows: list[Any]) -> np.ndarray:
-    """What `constraints` returned at each of some points, as a matrix. No value at all counts as one that is met."""
-    if any(row is None for row in rows):
-        raise ValueError("constraints must return a list of numbers, not None")
-    g = real_array(rows, "the values of constraints").reshape(len(rows), -1)
-    return g if g.size else np.full((len(rows), 1), -1.0)
+def _fix_variables(fixed: Any, x0: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Put `fixed_variables` in `x0` and in both `bounds`, and return their indices."""
+    if not isinstance(fixed, Mapping):
+        raise ValueError(f"fixed_variables must be a dictionary from indices to values, not {fixed!r}")
+    held = indices(fixed, x0.size, "fixed_variables")
+    x0[held] = bounds[:, held] = real_array(list(fixed.values()), "fixed_variables")
+    return held
+
+
+def _read_integers(listed: Any, free: np.ndarray) -> np.ndarray | None:
+    """Which variables are integers. None if there are none."""
+    if listed is None or (isinstance(listed, list | tuple) and not listed):
+        return None
+    integer = np.zeros(free.size, bool)
+    integer[indices(listed, free.size, "integer_variables")] = True
+    return integer & free if integer.any() else None
 
 
 def create_cmaes(options: CMAOptions, x0: np.ndarray, sigma0: float) -> tuple[CMAES, np.ndarray]:
-    """The optimiser for the initial options, and which variables are free. It fills in `options` and `x0`."""
-    width, fixed = x0.size, options["fixed_variables"] or {}
-    if not isinstance(fixed, Mapping):
-        raise ValueError(f"fixed_variables must be a dictionary from indices to values, not {fixed!r}")
-    bounds, held = read_bounds(options["bounds"], width), indices(fixed, width, "fixed_variables")
-    x0[held] = bounds[:, held] = real_array(list(fixed.values()), "fixed_variables")
-    free, integer = np.ones(width, bool), np.zeros(width, bool)
-    free[held] = False
-    integer[indices(options["integer_variables"], width, "integer_variables")] = True
-    has_integers = bool(integer.any())
-    options.update(popsize=read_popsize(options, int(free.sum())), popsize_factor=1, seed=read_seed(options))
+    """The optimiser for the initial options, and which variables are free. It fills in `options` and `x0`.
+
+    Some libraries create a strategy for each point, so an option at its default costs no array.
+    """
+    free, pairs = np.ones(x0.size, bool), None
+    if options["bounds"] is not None or options["fixed_variables"]:
+        bounds = read_bounds(options["bounds"], x0.size)
+        if options["fixed_variables"]:
+            free[_fix_variables(options["fixed_variables"], x0, bounds)] = False
+        pairs = None if (bounds == [[-np.inf], [np.inf]]).all() else bounds.T
+    integer = _read_integers(options["integer_variables"], free)
+    popsize = read_popsize(options, int(np.count_nonzero(free)))
+    options.update(popsize=popsize, popsize_factor=1, seed=read_seed(options))
     cmaes = CMAES(
         x0,
-        sigma0 * read_stds(options["CMA_stds"], free),
-        bounds=None if (bounds == [[-np.inf], [np.inf]]).all() else bounds.T,
-        integrality=integer & free if has_integers else None,
-        popsize=options["popsize"],
+        sigma0 if options["CMA_stds"] is None else sigma0 * read_stds(options["CMA_stds"], free),
+        bounds=pairs,
+        integrality=integer,
+        popsize=popsize,
         rng=options["seed"],
         model=read_model(options["CMA_diagonal"]),
     ).bare()
-    if (rates := read_rates(options, has_integers)) != cmaes.search.settings.rates:
+    if (rates := read_rates(options, has_integers=integer is not None)) != cmaes.search.settings.rates:
         cmaes.search.set_rates(rates)
     if parts := read_parts(options):
         cmaes.optimiser.replace_parts(parts)

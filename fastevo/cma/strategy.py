@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastevo._stored import Schema, State, stamped, upgraded
+from fastevo._validation import real_array
 from fastevo.cma import settings
 from fastevo.cma.display import HEADING, Logger, Table, generation_best, print_summary
 from fastevo.cma.distribution import Distribution
@@ -206,14 +207,15 @@ class CMAEvolutionStrategy(Distribution):
         The distribution is updated whenever `popsize` values have come back. Points from elsewhere are always
         checked, and no argument is changed.
         """
-        if constraints_values is None and self.constraints is None:
+        if constraints_values is None and self.constraints is not None:
+            constraints_values = self.constraints(np.atleast_2d(real_array(solutions, "solutions")))
+        if constraints_values is None:
             self._cmaes.tell(solutions, function_values)
         else:
-            points = np.array(solutions, dtype=np.float64, ndmin=2)
             self.refuse_elitism("constraints")
-            g = self.constraints_at(points) if constraints_values is None else constraints_values
-            self._cmaes.tell(points, function_values, g)
-            self.note_constraints(points, np.reshape(g, (len(points), -1)))
+            self._cmaes.tell(solutions, function_values, constraints_values)
+            points = np.atleast_2d(solutions)
+            self.note_constraints(points, np.reshape(constraints_values, (len(points), -1)))
         if self._stagnation:
             self.note_mean()
 
@@ -270,15 +272,10 @@ class CMAEvolutionStrategy(Distribution):
     # Constraints.
 
     def constrain(self, constraints: Callable[[np.ndarray], Any]) -> None:
-        """From now on, rank each told point also by `constraints(x)`, whose entries should be at most zero."""
+        """From now on, rank told points also by `constraints(points)`: a row for each, which should be at most zero."""
         self.refuse_elitism("constraints")
         self.constraints = constraints
         add_constraints(self.optimiser)
-
-    def constraints_at(self, points: np.ndarray) -> np.ndarray:
-        """A row of the constraints' values for each point."""
-        assert self.constraints is not None
-        return settings.read_constraint_values([self.constraints(point) for point in points.copy()])
 
     def note_constraints(self, points: np.ndarray, g: np.ndarray) -> None:
         """Keep the values at the best point, if it is among these, which have just been told."""
@@ -329,6 +326,10 @@ class CMAEvolutionStrategy(Distribution):
             return [stopper(self) for stopper in stoppers]
         finally:
             self._stoppers = stoppers
+
+    def has_own_steps(self) -> bool:
+        """Whether a subclass has replaced `ask` or `tell`."""
+        return type(self).ask is not CMAEvolutionStrategy.ask or type(self).tell is not CMAEvolutionStrategy.tell
 
     def watches_generations(self) -> bool:
         """Whether `stop` has to see every generation."""

@@ -7,7 +7,7 @@ from fastevo.cma import ff
 X = np.array([[0.3, -1.2, 2.0, 0.7, -0.1], [1.0, 0.0, -3.0, 0.2, 0.5]])
 
 
-@pytest.mark.parametrize("name", sorted({*ff.__all__} - {"ellirot"}))
+@pytest.mark.parametrize("name", sorted({*ff.__all__} - {"ellirot", "somenan"}))
 def test_each_agrees_with_pycmas(name):
     np.random.seed(0)
     theirs = getattr(pycma.ff, name)(X[0])
@@ -16,7 +16,7 @@ def test_each_agrees_with_pycmas(name):
     assert isinstance(ours, float) and ours == pytest.approx(theirs)
 
 
-@pytest.mark.parametrize("name", sorted({*ff.__all__} - {"noisysphere", "rand"}))
+@pytest.mark.parametrize("name", sorted({*ff.__all__} - {"noisysphere", "rand", "somenan"}))
 def test_each_takes_rows_of_points(name):
     function = getattr(ff, name)
     assert function(X) == pytest.approx([function(x) for x in X])

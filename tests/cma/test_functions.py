@@ -174,3 +174,14 @@ def test_restarts_as_a_dictionary(cma):
 def test_refusals(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_constraints_apply_to_the_points_that_a_wrapper_makes(cma):
+    cfun = cma.ConstrainedFitnessAL(sphere, constraints)
+    scaled = cma.ScaleCoordinates(cfun, multipliers=[-10, 1, 0.1])
+    es = cma.CMAEvolutionStrategy(START, 1, QUIET).optimize(scaled, callback=cfun.update)
+    assert np.allclose([cfun.best_feas.x, scaled.transform(es.result.xfavorite)], CORNER, atol=1e-2)
+    if cma is ours:
+        X = es.ask()
+        with pytest.raises(ValueError, match="cannot match its 14 calls to the 7 points"):
+            es.tell(X, [scaled(x) + scaled(x) for x in X])

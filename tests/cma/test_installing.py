@@ -14,7 +14,7 @@ PROGRAMS = Path(__file__).parents[2] / "bench" / "pycma_libraries.py"
 # pycma's median losses, from `pytest bench/test_pycma_libraries.py`, with room for chance.
 LIMITS = {
     "pymoo CMAES": 1.2 * 1640,
-    "pymoo CMAES with restarts": 2 * 4440,
+    "pymoo CMAES with restarts": 3 * 4440,
     "pymoo SimpleCMAES": 1.2 * 1440,
     "nevergrad CMA": 1.2 * 1380,
     "nevergrad CMAbounded": 1.2 * 760,

@@ -371,6 +371,7 @@ def test_the_attributes_that_libraries_read(cma, diagonal):
     if not diagonal:
         assert es.condition_number == pytest.approx(np.linalg.cond(es.C), rel=0.5) and es.condition_number > 1e3
         assert np.allclose(es.sm.eigenspectrum, es.D**2, rtol=0.5)
+        assert np.allclose(es.sm.correlation_matrix * np.sqrt(np.outer(es.dC, es.dC)), es.C, atol=0)
 
 
 def test_a_stopped_strategy_hands_its_options_on_but_does_not_ignore_them():
@@ -385,3 +386,25 @@ def test_a_stopped_strategy_hands_its_options_on_but_does_not_ignore_them():
 def test_a_best_solution_that_was_pickled_as_a_tuple_opens():
     stored = b"\x80\x02cfastevo.cma\nBestSolution\nNG?\xf0\x00\x00\x00\x00\x00\x00K\x07\x87\x81."
     assert pickle.loads(stored).get() == (None, 1.0, 7)
+
+
+def test_optimize_calls_a_subclass(cma):
+    class Maximiser(cma.CMAEvolutionStrategy):
+        def tell(self, solutions, function_values):
+            super().tell(solutions, [-value for value in function_values])
+
+    assert np.allclose(Maximiser(START, 1, QUIET).optimize(lambda x: -sphere(x, 1)).result.xbest, 1, atol=1e-4)
+
+
+def test_resampling_failed_points(cma):
+    np.random.seed(0)
+    es = cma.CMAEvolutionStrategy(START, 1, QUIET | {"bounds": [0, np.inf]})
+    while not es.stop():
+        X, values = [], []
+        while len(X) < es.popsize:
+            x = es.ask(1)[0]
+            if (value := cma.ff.somenan(x, cma.ff.elli, p=0.3)) is not np.nan:
+                X.append(x)
+                values.append(value)
+        es.tell(X, values)
+    assert es.result.fbest < 1e-9 and es.countevals == 7 * es.countiter < 2000

@@ -74,3 +74,10 @@ def test_what_is_no_run_is_refused(runs):
 def test_importing_needs_neither_scikit_learn_nor_matplotlib():
     program = "import sys, fastevo.plot; sys.exit(bool({'sklearn', 'matplotlib'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0
+
+
+def test_pycmas_way_to_save_a_plot(tmp_path):
+    cma.fmin2(cma.ff.sphere, [1, 1], 1, {"maxiter": 5, "verb_disp": 0})
+    cma.plot()
+    cma.s.figsave(tmp_path / "run.png")
+    assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")

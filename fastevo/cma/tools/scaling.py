@@ -79,12 +79,12 @@ class ScaleCoordinates:
 
     def transform(self, x: ArrayLike) -> np.ndarray:
         """The point that `fitness_function` sees."""
-        x = np.asarray(x)
+        x = np.atleast_1d(x)
         return _extended(self.multiplier, x.shape[-1]) * (x - _extended(self.zero, x.shape[-1]))
 
     scale_and_offset = transform  # pycma teaches both names
 
     def inverse(self, x: ArrayLike) -> np.ndarray:
         """The inverse of `transform`."""
-        x = np.asarray(x)
+        x = np.atleast_1d(x)
         return x / _extended(self.multiplier, x.shape[-1]) + _extended(self.zero, x.shape[-1])
