@@ -59,7 +59,7 @@ def assemble(
 
 def _unconstrained_parts(search: Search, has_x0: bool, expensive: bool, noisy: bool) -> list[Part]:
     parts: list[Part] = []
-    if not (noisy or search.space.integer.all()):
+    if not noisy and (search.space.is_plain or not search.space.integer.all()):
         parts.append(ConvergenceCheck())
     if noisy:
         from fastevo.es.parts.estimated_mean import EstimatedMean

@@ -218,7 +218,10 @@ class Portfolio(Part):
     def _next_kind(self, search: Search) -> Kind | None:
         progress, restarts, schedule = search.progress, search.restarts, self.schedule
         if self.kind == Kind.DESCENT and schedule.is_expensive and schedule.descents == 1:
-            return None if self.is_bowl and restarts.limit == 0 else Kind.FIRST
+            if self.is_bowl and restarts.limit == 0:
+                return None
+            if restarts.limit is not None or not search.run.stop & CONVERGED:
+                return Kind.FIRST
         if self.unpolished == progress.best_evaluation > 0 and self.kind != Kind.POLISH:
             return Kind.POLISH
         if self._integers_are_due(search):

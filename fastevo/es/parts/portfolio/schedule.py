@@ -37,7 +37,7 @@ INDEPENDENT = {Kind.SMALL_INDEPENDENT, Kind.LARGE_INDEPENDENT}
 
 
 def can_descend(search: Search) -> bool:
-    return not search.space.integer.any()
+    return bool(search.space.is_plain) or not search.space.integer.any()
 
 
 @dataclass
