@@ -1,6 +1,5 @@
-"""Contenders for expensive objectives, their BBOB figures, and two model fits from outside BBOB."""
+"""pycma's surrogate method, and two model fits from outside BBOB."""
 
-import time
 import warnings
 
 import cma
@@ -9,49 +8,15 @@ from scipy.integrate import odeint
 
 from bench import es_bbob
 
-SEPARABLE = 5  # BBOB's first functions
-
-
-def fastevo(fun, n, budget, seed):
-    es_bbob.fastevo(fun, n, budget, seed, x0=np.random.default_rng(seed).uniform(-4, 4, n), expensive=True)
-
-
-def fastevo_from_centre(fun, n, budget, seed):
-    es_bbob.fastevo(fun, n, budget, seed, expensive=True)
-
 
 def lq_cma(fun, x0, sigma, options):
     with warnings.catch_warnings(action="ignore"):
         cma.fmin_lq_surr2(fun, x0, sigma, options | {"verbose": -9}, restarts=9)
 
 
-def lq(fun, n, budget, seed):
+def lq(fun, box, budget, seed):
     rng = np.random.default_rng(seed)
-    lq_cma(fun, lambda: rng.uniform(-4, 4, n), 2, {"maxfevals": budget, "seed": seed + 1})
-
-
-def trials(solve, n, instances, budget=1000):
-    """For each function and instance, the errors in order. Also the processor time an evaluation."""
-    start = time.process_time()
-    errors = [[es_bbob.errors_of(solve, f, n, instance, budget * n) for instance in instances] for f in range(1, 25)]
-    return errors, (time.process_time() - start) / sum(len(trial) for row in errors for trial in row)
-
-
-def shares(errors, n, budgets=es_bbob.BUDGETS):
-    """Percentages of the targets reached, with a row for each function and a column for each budget."""
-    reached = [[[trial[: b * n].min() <= es_bbob.TARGETS for b in budgets] for trial in row] for row in errors]
-    return 100 * np.mean(reached, axis=(1, 3))
-
-
-def running_times(errors):
-    """For each function, all evaluations over the trials that reached 1e-8. NaN if none did."""
-    solved = np.array([sum(trial[-1] <= es_bbob.TARGETS[-1] for trial in row) for row in errors])
-    return np.array([sum(map(len, row)) for row in errors]) / np.where(solved, solved, np.nan)
-
-
-def evaluation_ratio(errors, others):
-    """The geometric mean of the ratio of running times, over the functions that both solve."""
-    return float(np.exp(np.nanmean(np.log(running_times(errors) / running_times(others)))))
+    lq_cma(fun, lambda: rng.uniform(-4, 4, len(box["bounds"])), 2, {"maxfevals": budget, "seed": seed + 1})
 
 
 def predator_and_prey():

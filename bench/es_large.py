@@ -91,7 +91,16 @@ def controller(n):
     return cost, 0.3 * rng.standard_normal(n), 0.1
 
 
-PROBLEMS = [sphere, ellipsoid, rotated_ellipsoid, rotated_rosenbrock, rotated_cone, network, controller]
+PROBLEMS = [
+    sphere,
+    ellipsoid,
+    rotated_ellipsoid,
+    rotated_rosenbrock,
+    rotated_cone,
+    rotated_rastrigin,
+    network,
+    controller,
+]
 
 
 def pycma_value(fun, x0, sigma0, seed=1):

@@ -10,39 +10,13 @@ from bench import es_bbob, es_expensive, es_noisy
 from bench.es_problems import plain_rosenbrock
 from fastevo import minimize
 
-BBOB = {
-    "pycma": es_bbob.pycma,
-    "expensive": es_expensive.fastevo,
-    "expensive, from the centre": es_expensive.fastevo_from_centre,
-}
-
-
-def record_scores(record, table, row, errors, n, budgets=es_bbob.BUDGETS):
-    shares = es_expensive.shares(errors, n, budgets)
-    columns = {f"{budget}n": share for budget, share in zip(budgets, shares.mean(axis=0), strict=True)}
-    record(table, row, **columns, score=shares.mean(), nonseparable=shares[es_expensive.SEPARABLE :].mean())
-
 
 @pytest.mark.full
-@pytest.mark.parametrize("n", [5, 10, 20])
-def test_bbob(record, n):
-    errors = {name: es_expensive.trials(solve, n, range(1, 6))[0] for name, solve in BBOB.items()}
-    for name in BBOB:
-        record_scores(record, "BBOB, expensive", f"{n}, {name}", errors[name], n)
-        ratio = es_expensive.evaluation_ratio(errors[name], errors["pycma"])
-        record("BBOB, expensive", f"{n}, {name}", **{"evaluations over pycma's": ratio})
-    assert es_expensive.evaluation_ratio(errors["expensive"], errors["pycma"]) < 0.5
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("contender", ["fastevo", "lq"])
-@pytest.mark.parametrize(("n", "budgets"), [(5, (10, 100, 1000)), (10, (10, 100, 1000)), (20, (10, 100))])
-def test_beside_lq_cma_es(record, n, budgets, contender):
-    """One instance, since pycma's surrogate takes most of an hour for more in 20 variables."""
-    minimize(plain_rosenbrock, bounds=[(-5, 5)] * n, max_evals=1, expensive=True)
-    errors, seconds = es_expensive.trials(getattr(es_expensive, contender), n, [1], budgets[-1])
-    record_scores(record, "BBOB, first instance", f"{n}, {contender}", errors, n, budgets)
-    record("BBOB, first instance", f"{n}, {contender}", **{"microseconds an evaluation": 1e6 * seconds})
+@pytest.mark.parametrize("solve", [es_bbob.expensive, es_expensive.lq])
+def test_beside_lq_cma_es(record, solve):
+    """One instance and a short budget, since pycma's surrogate is slow."""
+    scores = es_bbob.scores(solve, es_bbob.bbob, 10, [1], (10, 100)).mean(axis=0)
+    record("Percent of BBOB's targets, first instance", solve.__name__, **{"10 n": scores[0], "100 n": scores[1]})
 
 
 def fastevo_fit(**options):
@@ -73,11 +47,19 @@ def test_model_fits(record, problem, contender):
 
 
 @pytest.mark.parametrize("contender", ["fastevo", "cmaes_lra", "fastevo_unaware"])
-@pytest.mark.parametrize("budget", [3_000, *(pytest.param(b, marks=pytest.mark.full) for b in (30_000, 200_000))])
+@pytest.mark.parametrize("budget", [3_000, pytest.param(30_000, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", es_noisy.PROBLEMS)
 def test_noisy(record, name, budget, contender):
     error = es_noisy.error(getattr(es_noisy, contender), name, budget)
     record("Noiseless value at the result", f"{name}, {budget}", **{contender: error})
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("contender", ["fastevo", "cmaes_lra"])
+def test_noisy_coco(record, contender):
+    errors = [es_noisy.coco_errors(getattr(es_noisy, contender), 10_000, instance) for instance in (1, 2)]
+    score = float(np.mean([es_noisy.coco_score(each) for each in errors]))
+    record("Percent of targets on COCO's noisy functions", "1,000 n", **{contender: score})
 
 
 @pytest.mark.parametrize("contender", ["fastevo", "cmaes_lra"])

@@ -1,5 +1,8 @@
 """`minimize` and `CMAES` beside other CMA-ES libraries."""
 
+import statistics
+import time
+
 import cma
 import cmaes
 import numpy as np
@@ -42,6 +45,36 @@ def test_time_to_target(measure, record, kind, name, n, contender):
         measure.discard()
     elif kind == "jitted":
         record("Evaluations to 1e-8", case, **{contender: count})
+
+
+def seconds_to_target(solve, fun, n):
+    """The median over a few starts, among the runs that get there."""
+    solve(fun, start(n, 0), 0, TARGET, 50)
+    seconds = []
+    for seed in range(min(max(100 // n, 1), 15)):
+        x0, began = start(n, seed), time.perf_counter()
+        value, _ = solve(fun, x0, seed, TARGET, 3000 * n + 100 * n * n)
+        if value <= TARGET:
+            seconds.append(time.perf_counter() - began)
+    return statistics.median(seconds) if seconds else None
+
+
+@pytest.mark.parametrize("kind", ["jitted", "plain"])
+def test_speed_up_over_modcma(record, kind):
+    """The short form of `test_time_to_target`: the faster of the fastest peer's two modes, over `minimize`."""
+    ratios = {}
+    for n in (3, 10, 30, 100, 200):
+        ratios[n] = []
+        for name in (name for name, largest in LARGEST.items() if n <= largest):
+            fun = getattr(problem(name, n), kind)
+            modes = ["modcma matrix", "modcma cholesky"] if n < 100 else ["modcma matrix"]
+            ours, *theirs = (seconds_to_target(SOLVERS[each], fun, n) for each in ["fastevo", *modes])
+            if ours and any(theirs):  # Rosenbrock has a local minimum
+                ratios[n].append(min(filter(None, theirs)) / ours)
+    ratios["all"] = [ratio for row in ratios.values() for ratio in row]
+    cells = {str(n): statistics.geometric_mean(row) for n, row in ratios.items()}
+    record("modcma's time to 1e-8 over fastevo's", kind, **cells, worst=min(ratios["all"]))
+    assert cells["all"] > 1
 
 
 @pytest.mark.parametrize("contender", ["fastevo", "modcma matrix", "modcma cholesky"])
