@@ -230,18 +230,20 @@ class _ReportStepper:
 
     def _save_all(self, checkpoint: Checkpoint, waits: bool) -> None:
         """Before an error propagates: save what has finished and, if it `waits`, what is under way."""
-        self._evaluator.cancel()
-        collect = self._evaluator.take_finished
-        while True:
-            under_way = len(self._evaluator.points)
-            with suppress(Exception):
+        evaluator = self._evaluator
+
+        def save(collect: Callable[[], list[tuple[np.ndarray, Report]]]) -> None:
+            with suppress(Exception):  # the first error is the one to raise
                 self._hold(collect())
             self._tell(self._ready())
             checkpoint.save(is_last=True)
-            is_broken = collect == self._evaluator.collect and len(self._evaluator.points) == under_way
-            if is_broken or not (waits and self._evaluator.points):
-                return
-            collect = self._evaluator.collect
+
+        evaluator.cancel()
+        save(evaluator.take_finished)
+        under_way = math.inf
+        while waits and 0 < len(evaluator.points) < under_way:  # a broken map gives nothing more
+            under_way = len(evaluator.points)
+            save(evaluator.collect)
 
     def _ready(self) -> list[int]:
         is_held = self._log.held.__contains__
