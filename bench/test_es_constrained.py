@@ -18,7 +18,7 @@ CASES = [pytest.param(name, marks=[pytest.mark.full] * (name in (*SLOW, "pycma")
 
 @pytest.mark.parametrize("contender", CASES)
 def test_designs(record, contender):
-    budgets = [500] if contender in SLOW else [500, 20_000]
+    budgets = [500] if contender in (*SLOW, "fastevo, expensive") else [500, 20_000]
     table = es_constrained.design_table(CONTENDERS[contender], budgets[-1])
     for name, row in zip(DESIGNS, table, strict=True):
         record("median evaluations to solve a design", name, **{contender: f"{np.median(row):.0f}"})

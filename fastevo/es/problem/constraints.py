@@ -187,8 +187,8 @@ def _call_with(function: Callable[..., Any], args: Sequence[Any], x: Any) -> Any
 def _read(constraint: Any, name: str, width: int) -> _Constraint:
     if isinstance(constraint, Mapping) and str(constraint.get("type")).lower() in _UPPER_LIMITS and "fun" in constraint:
         function = partial(_call_with, constraint["fun"], constraint.get("args", ()))
-        named, upper = constraint["fun"], _UPPER_LIMITS[constraint["type"].lower()]
-        constraint = NonlinearConstraint(function, 0, upper)
+        named = constraint["fun"]
+        constraint = NonlinearConstraint(function, 0, _UPPER_LIMITS[constraint["type"].lower()])
     elif isinstance(constraint, Bounds | LinearConstraint | NonlinearConstraint):
         named = getattr(constraint, "fun", None)
     else:

@@ -290,7 +290,7 @@ def searched_space(space: Space, polytope: Polytope) -> Space:
     if space.is_plain:
         space = make_space(space.start, space.initial_stds, [(None, None)])
     kept = np.isin(space.searched, polytope.coordinates)
-    state = space.state() | {"n": int(kept.sum())}
+    state: State = space.state() | {"n": int(kept.sum())}
     for name, field in Space.fields.items():
         if isinstance(field, Array) and field.extents == ("n",):
             state[name] = state[name][kept]

@@ -75,7 +75,7 @@ class FeasibleMean(EstimatedMean):
             self.point, self.jacobian = search.mean(), fit.jacobian
             self._move(search, fit.intercepts + np.where(equality, 0, _STANDARD_ERRORS * fit.errors))
         if not self.is_exact and len(self.sampled_g) >= 2:
-            self.is_exact = np.equal(*self.sampled_g[:2]).tolist()
+            self.is_exact = np.equal(self.sampled_g[0], self.sampled_g[1]).tolist()
         if self.is_exact and self.sampled_g and self.corrections < _MOST_CORRECTIONS and room > 2:
             g = np.where(self.is_exact, self.sampled_g[-1], np.where(equality, 0, np.minimum(self.sampled_g[-1], 0)))
             if (violations(g, equality) > equality * EQUALITY_TOLERANCE).any():

@@ -227,7 +227,7 @@ class ConstrainedPortfolio(Part):
         if self.kind == _WIDE:
             self.futile_runs += 1
             # A run that ends at the value already known suggests that there is no other optimum.
-            is_new = abs(search.run.keys.min() - self.best_before) > _REAL_GAIN * abs(self.best_before)
+            is_new = abs(search.run.keys.min().item() - self.best_before) > _REAL_GAIN * abs(self.best_before)
             self.is_trend_due = bool(is_new and self.moments is not None and progress.best_evaluation)
         else:
             self.local_evaluations += progress.evaluations - self.began

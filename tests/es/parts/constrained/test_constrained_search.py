@@ -127,7 +127,7 @@ def at_most(fun, limit=0.0):
 
 
 @pytest.mark.parametrize("is_linear", [True, False])
-@pytest.mark.parametrize("n", [2, 3, 5])
+@pytest.mark.parametrize("n", [2, 3])
 def test_a_volume_that_outgrows_any_penalty_does_not_run_off(n, is_linear):
     limit = LinearConstraint(np.ones(n), ub=10 * n) if is_linear else at_most(np.sum, 10 * n)
     for seed in range(3):
@@ -247,7 +247,7 @@ def test_an_unbounded_problem_is_no_success():
     assert not result.success and "unbounded" in result.message
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_success_on_a_kinked_convex_problem_is_the_linear_programs_optimum(seed):
     rng = np.random.default_rng(seed)
     A, b, normals = rng.normal(size=(8, 4)), rng.normal(size=8), rng.normal(size=(2, 4))

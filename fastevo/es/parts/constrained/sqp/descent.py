@@ -84,8 +84,8 @@ class Descent:
         end, trials = self.model.centre, self._trials()
         tolerances = np.maximum(trials.tolerances, self.model.is_equality * EQUALITY_TOLERANCE)
         precision = HARDLY_MEASURABLE * trials.negligible + _NEGLIGIBLE * self.range
-        precision += 2 * abs(self.multipliers) @ tolerances
-        length = max((abs(secant.change).max() for secant in list(self.secants)[-_FEW_STEPS:]), default=radius)
+        precision += 2 * float(abs(self.multipliers) @ tolerances)
+        length = max((abs(each.change).max().item() for each in list(self.secants)[-_FEW_STEPS:]), default=radius)
         point = self.sampler.points(end.position[None])[0] if end.position.any() else self.start
         return Outcome(verdict, point, end.value, end.g, trials.is_feasible(end), self.multipliers, precision, length)
 

@@ -134,7 +134,7 @@ class LinearModel:
         stretches = np.diag(-_ELASTICITY * self.slopes() * np.sign(g))[:, violated]
         elastic = np.hstack([self.jacobian, stretches])
         wall_rows, wall_limits = self.region.walls(self.centre.position, radius)
-        rows = np.vstack([elastic, -elastic[equal], np.pad(wall_rows, ((0, 0), (0, violated.sum())))])
+        rows = np.vstack([elastic, -elastic[equal], np.pad(wall_rows, ((0, 0), (0, int(violated.sum()))))])
         solution = least_distance(rows, np.concatenate([-g, g[equal], wall_limits]))
         if solution is not None:
             g = g + _NORMAL_DEMAND * self.jacobian @ solution.point[: self.gradient.size]

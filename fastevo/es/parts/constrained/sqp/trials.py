@@ -153,7 +153,7 @@ class Trials:
             margins = depth * slopes + abs(here.jacobian) @ self.sampler.resolution(trial.position)
             margins[is_equality | ~(is_held | (misses > 0))] = 0
             here.gradient = -step.multipliers @ here.jacobian
-            correction = here.step(metric, max(abs(change).max(), SAME_PLACE), margins)
+            correction = here.step(metric, max(float(abs(change).max()), SAME_PLACE), margins)
             if correction is None or correction.is_relaxed or not correction.change.any():
                 break
             trial = yield from self.sampler.sample(trial.position + correction.change)
