@@ -15,6 +15,8 @@ _SUPPORT, _BOTH, _DOUBTFUL, _UNUSED = range(4)
 _LEAST_SYMMETRIC_ROWS = 2 * LANES
 _DEVIATIONS = 10.0  # By Hoeffding's inequality, a sum of independent errors passes this many once in 10**21 times.
 _SURE_TO_RECOMPUTE = 10  # times the slack
+_LEAST_OBSERVED = 16  # rows, for their errors to speak for the others'
+_KEPT_COHERENT_SHARE = 1 / 16  # of float32's allowance for errors of one sign, whatever is observed
 _OBSERVED_SAFETY = 8.0  # The bound is raised to this many times the largest error that the check finds.
 
 
@@ -38,7 +40,6 @@ def _add_input_error(work: SolverWorkspace, count: int) -> float:
         squares = max(squares, total * total / count)
     coherent = state.input_epsilon * error_bound(total, 0.0)
     state.gradient_error_bound += coherent + state.input_epsilon * _DEVIATIONS * np.sqrt(squares)
-    state.narrow_travel = 0.0
     return coherent
 
 
@@ -80,6 +81,7 @@ def bound_by_cache(kernels: KernelWorkspace, work: SolverWorkspace, everything: 
                 detail.bound_when_exact = state.gradient_error_bound - epsilon * error_bound(total, total * largest)
             else:
                 variables.gradient[variable] = detail.linear - total
+    state.narrow_travel = 0.0
     state.gap = measure_gap(variables, everything, state.groups)
     add_phase_time(state, GRADIENT_UPDATES)
     return True
@@ -171,8 +173,8 @@ def _multiply(kernels: KernelWorkspace, work: SolverWorkspace, first: int, n_sup
 
 
 @bare_helper
-def _recompute(kernels: KernelWorkspace, work: SolverWorkspace, count: int, slack: float, guard: bool) -> None:
-    """Recompute the gradients whose error may exceed `slack` and decide the gap.
+def _recompute(kernels: KernelWorkspace, work: SolverWorkspace, count: int, slack: float, guard: bool) -> int:
+    """Recompute the gradients whose error may exceed `slack` and decide the gap. Returns how many rows those have.
 
     With `guard`, the errors that this finds also put a floor under the bound for the others.
     """
@@ -198,6 +200,7 @@ def _recompute(kernels: KernelWorkspace, work: SolverWorkspace, count: int, slac
             variables.details[variable].bound_when_exact = state.gradient_error_bound
     state.gap_noise_floor = state.linear_noise_floor + NOISE_FLOOR * typical_error(squares, weight_squares)
     add_phase_time(state, GRADIENT_UPDATES)
+    return last - first
 
 
 @bare_unit
@@ -209,18 +212,21 @@ def check_gradients(
     If it exceeds `allowed`, gradients are first recomputed until it is within `slack`, and the gap is measured again.
     """
     state = work.state[0]
-    guard = state.narrow_travel > 0 and state.input_epsilon > 0
-    coherent = _add_input_error(work, len(everything)) if guard else 0.0
+    # Most of the bound allows for errors that all have one sign. They do only among repeated rows, or where they have
+    # steered the multipliers, and then the recomputed gradients show it.
+    coherent = (1 - _KEPT_COHERENT_SHARE) * EPSILON_32 * error_bound(state.narrow_travel, 0.0)
+    if state.narrow_travel > 0 and state.input_epsilon > 0:
+        coherent += _add_input_error(work, len(everything))
+    state.narrow_travel = 0.0
     while True:
         worst = 0.0
         for variable in range(len(everything)):
             worst = max(worst, _deciding_error(work, variable))
         if worst <= max(allowed, slack):
             return worst
-        # Errors have one sign only where they have steered the multipliers, and then recomputed gradients show it.
-        if guard and worst > _SURE_TO_RECOMPUTE * slack:
-            state.gradient_error_bound -= coherent * (1 - _SURE_TO_RECOMPUTE * slack / worst)
-        _recompute(kernels, work, len(everything), slack, guard)
+        waived = coherent * max(1 - _SURE_TO_RECOMPUTE * slack / worst, 0.0)
+        state.gradient_error_bound -= waived
+        if _recompute(kernels, work, len(everything), slack, coherent > 0) < _LEAST_OBSERVED:
+            state.gradient_error_bound += waived
         state.gap = measure_gap(work.variables, everything, state.groups)
-        allowed = 0.0
-        guard = False
+        allowed = coherent = 0.0

@@ -235,7 +235,7 @@ class KernelMatrix:
     def seconds_per_value(self, precision: Precision = FLOAT32) -> float:
         """Roughly what one kernel value costs. Only ratios matter, so any processor can use it."""
         if precision.integer_type is not None:
-            return costs.seconds_per_value(self.n_features / precision.features_per_word)
+            return costs.seconds_per_value(self.n_features / precision.features_per_word + costs.INTEGER_OVERHEAD)
         count = self._terms_per_value * (1 if self.term == terms.PRODUCT else costs.DIFFERENCE_TERM)
         if self.storage == SPARSE:
             count += costs.SPARSE_OVERHEAD

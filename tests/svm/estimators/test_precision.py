@@ -51,6 +51,17 @@ def test_integer_kernel_values_leave_a_float64_gap_within_tol(kind, model):
     assert model.kkt_gap_ <= model.tol
 
 
+@pytest.mark.parametrize("tol", [1e-3, 1e-6])
+@pytest.mark.parametrize("copies", [50, 1500])
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_float32_errors_of_one_sign_among_repeated_rows_leave_the_gap_within_tol(tol, copies, kernel):
+    X, y = make_classification(3000, 8, flip_y=0.3, random_state=copies)
+    X[:1500] = X[np.arange(1500) // copies]
+    model = SVC(C=30, kernel=kernel, coef0=1, tol=tol).fit(X, y)
+    assert model.fit_report_.float32_values > 0
+    assert true_gap(model, X, y) <= tol
+
+
 @pytest.mark.parametrize("kind", KINDS[:-1])
 @pytest.mark.parametrize("model", [SVC(C=10), SVR(), NuSVC(nu=0.9), SVC(probability=True)], ids=str)
 def test_with_more_features_than_rows_the_gap_holds_with_or_without_a_check(kind, model):
