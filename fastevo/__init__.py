@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fastevo.es.problem.variables import Categorical, Integer, Real
     from fastevo.scipy_adapter import scipy_method
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CMAES",
     "SVM",
