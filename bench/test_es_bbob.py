@@ -18,8 +18,8 @@ CASES = {  # the solver, the suite, the variables, the instances and the budgets
     "expensive-10": (expensive, bbob, 10, 3, SHORT),
     "expensive-long-10": (expensive, bbob, 10, 1, LONG),
     "mixint-10": (fastevo, mixint, 10, 2, LONG),
-    "mixtures-default-10": (fastevo, many_affine, 10, 1, SHORT),
-    "mixtures-bipop-10": (bipop, many_affine, 10, 1, SHORT),
+    "mixtures-default-10": (fastevo, many_affine, 10, 5, SHORT),
+    "mixtures-bipop-10": (bipop, many_affine, 10, 5, SHORT),
 }
 
 
