@@ -141,7 +141,7 @@ def _add_constraints(new: State, old: State) -> list[list[Any]]:
     """Returns the evaluations of an unfinished generation. They are told again, since their constraints are lacking."""
     run, coefficients = new["search"]["run"], old["lagrangian"]
     if coefficients is None:  # it adjusted the run at its first generation
-        coefficients = {"multipliers": np.zeros(0), "penalties": np.zeros(0), "last_g": np.zeros(0), "last_value": 0.0}
+        coefficients = {"multipliers": np.zeros(0), "penalties": np.zeros(0), "last_g": np.zeros(0)}
         run |= {"keys_drift": 1, "earlier_best": math.inf}
         run |= {"tolstagnation": 3 * run["tolstagnation"], "tolfundigits": 1e-3 * run["tolfundigits"]}
     # A run that held the best point was trusted to have converged there.
@@ -149,7 +149,11 @@ def _add_constraints(new: State, old: State) -> list[list[Any]]:
     converged = old["ledger"]["best_value"] if leading["stop"] & _CONVERGED else math.inf
     incumbent = {"magnitudes": np.zeros(0), "most_violated": "a constraint", "converged_down_to": converged}
     incumbent |= {"closest_g": np.zeros(0), "closest_number": 0, "has_met_all": False}
-    new["parts"] = [["best feasible point", incumbent], ["lagrangian", coefficients], *new["parts"]]
+    new["parts"] = [
+        ["best feasible point", incumbent],
+        ["lagrangian", _without(coefficients, {"last_value"})],
+        *new["parts"],
+    ]
     if not run["is_sampled"]:
         return []
     count = run["evaluated"]

@@ -1,6 +1,6 @@
 """Ranking under constraints, by an adaptive augmented Lagrangian.
 
-The multipliers and penalties follow Atamna, Auger and Hansen (2016), with the constants of Dufossé and Hansen (2021).
+The multipliers follow Atamna, Auger and Hansen (2016), and the penalties follow the spreads of the samples.
 The parents' weighted average stands in for their evaluation of the mean, so no evaluation is added.
 """
 
@@ -14,13 +14,12 @@ from fastevo.es.core.search import Search
 from fastevo.es.engine.run import Run
 from fastevo.es.problem.constraints import ConstraintValues, violations
 
-_CHANGE_OVER_PENALTY = 10  # k_1
-_SLOW_APPROACH = 5  # k_2
-_RISE, _FALL = 0.25, -1.0  # of a penalty's binary logarithm, over the root of n
 _PENALTY_RANGE = 1e-200, 1e200
 # Tuned on eight of the designs, and on volumes under a limit.
 _MULTIPLIER_DAMPING = 10  # d_gamma
 _INSIDE = 0.3  # standard deviations, by which the mean aims inside, so that some samples are feasible
+_TOLERATED_MISS = 0.5  # standard deviations from that aim: a penalty rises beyond it, and falls within it
+_RATE = 0.25  # of a penalty's binary logarithm, over the root of n
 _NEAR, _FAR = 3.0, 1.0  # standard deviations: from a constraint on either side, and outside it
 _SOFTEST, _STIFFEST = 6.0, 30.0
 _PULL = 2.0  # the least slope of a penalty far outside, over the objective's
@@ -32,7 +31,7 @@ class Lagrangian(Part):
     """The coefficients of one run. A column's penalty is zero until its spread has given it a scale."""
 
     name = "lagrangian"
-    schema = Schema("multipliers penalties last_g last_value")
+    schema = Schema("multipliers penalties last_g")
 
     def start_run(self, search: Search) -> None:
         self._forget(0)
@@ -45,8 +44,7 @@ class Lagrangian(Part):
     def _forget(self, columns: int) -> None:
         self.multipliers = np.zeros(columns)  # gamma
         self.penalties = np.zeros(columns)  # omega
-        self.last_g = np.zeros(0)
-        self.last_value = 0.0
+        self.last_g = np.zeros(0)  # the columns at the centre of the last generation
 
     def start_from(self, multipliers: np.ndarray) -> None:
         """Begin with the multipliers that a descent has found."""
@@ -109,24 +107,19 @@ class Lagrangian(Part):
             parents = parents[(integers == integers[0]).all(axis=1)]
         weights = np.maximum(run.weights[: parents.size], 0)
         weights /= weights.sum()
-        value, centre = float(weights @ run.values[parents]), weights @ g[parents]
-        if math.isfinite(value) and np.isfinite(centre).all():
-            self._follow(value, centre, g[parents].std(axis=0), equality, run.n)
+        centre, spread = weights @ g[parents], g[parents].std(axis=0)
+        if not np.isfinite(centre).all():
+            return
+        miss = np.where(equality, centre, centre + _INSIDE * spread)
+        exponents = np.where(abs(miss) > _TOLERATED_MISS * spread, _RATE, -_RATE) / math.sqrt(run.n)
+        factors = np.where(self.is_active(centre, equality), 2**exponents, 1.0)
+        self.move_multipliers(miss, equality)
+        self.penalties = np.minimum(self.penalties * factors, _PENALTY_RANGE[1])
+        self.last_g = centre
 
     def move_multipliers(self, g: np.ndarray, equality: np.ndarray) -> None:
         multipliers = np.nan_to_num(self.multipliers + self.penalties * g / _MULTIPLIER_DAMPING)
         self.multipliers = np.where(equality, multipliers, np.maximum(multipliers, 0))
-
-    def _follow(self, value: float, g: np.ndarray, spread: np.ndarray, equality: np.ndarray, n: int) -> None:
-        if self.last_g.size != g.size:
-            self.last_g, self.last_value = g, value
-        change = abs(value + self.penalty(g, equality) - self.last_value - self.penalty(self.last_g, equality))
-        is_slow = _SLOW_APPROACH * abs(g - self.last_g) < abs(self.last_g)
-        is_weak = is_slow | (self.penalties * g**2 < _CHANGE_OVER_PENALTY * change / n)
-        exponents = np.where(self.is_active(g, equality), np.where(is_weak, _RISE, _FALL), 0.0)
-        self.move_multipliers(np.where(equality, g, g + _INSIDE * spread), equality)
-        self.penalties = np.minimum(self.penalties * 2 ** (exponents / math.sqrt(n)), _PENALTY_RANGE[1])
-        self.last_g, self.last_value = g, value
 
 
 def _rank_by_violation(keys: np.ndarray, constraints: ConstraintValues, rows: np.ndarray) -> None:
