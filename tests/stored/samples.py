@@ -10,8 +10,12 @@ import random
 from pathlib import Path
 
 import numpy as np
+import pytest
 from scipy.optimize import LinearConstraint, NonlinearConstraint
 
+from fastevo import Categorical, Integer, Real
+
+FORMATS = (1, 2)
 FOLDER = Path(__file__).parent
 X = (np.arange(72).reshape(24, 3) ** 2 % 23 % 7 - 2).clip(0) / 2
 QUERIES = np.array([[2, 0, 1], [0, 1.5, 0], [0.5, 0.5, 0.5]])
@@ -27,9 +31,13 @@ def load(name):
     return pickle.loads(read(f"{name}.pickle"))
 
 
-def answers(name):
-    """What the release that wrote the samples got from them."""
-    return json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
+def answers(kind):
+    """The format and the name of each sample of this kind, and what the release that wrote it got from it."""
+    return [
+        pytest.param(number, name, expected, id=f"{name}-{number}")
+        for number in FORMATS
+        for name, expected in json.loads((FOLDER / f"{kind}-{number}.json").read_text(encoding="utf-8")).items()
+    ]
 
 
 def assert_close(actual, expected):
@@ -46,6 +54,14 @@ def valley(x):
     """Rosenbrock's function with a kink, so that a local descent does not finish the search."""
     a, b = float(x[0]) - 1, float(x[1]) - float(x[0]) * float(x[0])
     return a * a + 10 * abs(b)
+
+
+def two_bowls(x):
+    return min(bowl(x), bowl([x[0] + 3, x[1] - 2.5]) - 1)
+
+
+def declared_bowl(point):
+    return bowl([point["a"], point["b"] - 0.5]) + {"x": 1, "y": 0}[point["c"]]
 
 
 def wide_bowl(x):
@@ -78,4 +94,7 @@ SEARCHES = {
     "separable": (wide_bowl, WIDE | {"model": "separable"}, [1] * 12),
     "restarted": (bowl, CALL, [1, -0.5]),
     "interrupted": (bowl, CALL, [1, -0.5]),
+    "portfolio": (two_bowls, CALL, [-2, 2]),
+    "expensive-constrained": (bowl, CALL | {"constraints": CONSTRAINTS, "expensive": True}, [0.5, -0.5]),
 }
+DECLARED = {"bounds": {"a": Real(0.1, 9, log=True), "b": Integer(-3, 3), "c": Categorical(["x", "y"])}, "rng": 0}

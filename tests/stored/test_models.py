@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 
-from tests.stored.samples import QUERIES, TABLE_QUERIES, X, answers, assert_close, load
+from tests.stored.samples import FORMATS, QUERIES, TABLE_QUERIES, X, answers, assert_close, load
 
 
 def assert_answers(model, queries, expected):
@@ -16,9 +16,9 @@ def assert_answers(model, queries, expected):
             assert actual.tolist() == values
 
 
-@pytest.mark.parametrize(("name", "expected"), answers("estimators-1").items())
-def test_each_estimator_and_kernel(name, expected):
-    model = load("estimators-1")[name]
+@pytest.mark.parametrize(("number", "name", "expected"), answers("estimators"))
+def test_each_estimator_and_kernel(number, name, expected):
+    model = load(f"estimators-{number}")[name]
     queries = {"precomputed": QUERIES @ X.T, "sparse": sparse.csr_matrix(QUERIES)}.get(name.split("-")[-1], QUERIES)
     assert_answers(model, queries, expected)
     assert clone(model).get_params().keys() == type(model)().get_params().keys()
@@ -30,9 +30,9 @@ def test_an_unfitted_estimator_keeps_its_parameters_and_fits():
     assert model.fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0) > 0.9
 
 
-@pytest.mark.parametrize(("name", "expected"), answers("tables-1").items())
-def test_a_pipeline_that_a_command_saved(name, expected):
-    assert_answers(load(f"{name}-1"), TABLE_QUERIES, expected)
+@pytest.mark.parametrize(("number", "name", "expected"), answers("tables"))
+def test_a_pipeline_that_a_command_saved(number, name, expected):
+    assert_answers(load(f"{name}-{number}"), TABLE_QUERIES, expected)
 
 
 def test_svc_with_probability():
@@ -46,8 +46,9 @@ def test_sparse_svr():
     assert_close(load("sparse-svr-1").predict(sparse.csr_matrix(QUERIES)), [2.316134, -1.373743, 0.195620])
 
 
-def test_classic_svm():
-    assert_close(load("classic-svm-1").decision_function(QUERIES), [0.846771, -1.468951, -0.620612])
+@pytest.mark.parametrize("number", FORMATS)
+def test_classic_svm(number):
+    assert_close(load(f"classic-svm-{number}").decision_function(QUERIES), [0.846771, -1.468951, -0.620612])
 
 
 def test_table_encoder():
