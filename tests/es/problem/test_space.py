@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import Bounds
 
-from fastevo import minimize
+from fastevo import CMAES, minimize
 from fastevo.es.problem.reading import make_space
 
 
@@ -174,10 +174,15 @@ def test_bounds_from_an_iterator():
 
 
 def test_too_small_a_population_for_its_integers_claims_no_success():
-    options = {"bounds": [(-50, 50)] * 30, "integrality": [1, 0] * 15, "batched": True, "rng": 0}
-    small, default = (minimize(lambda X: ((X - 1.3) ** 2).sum(axis=1), popsize=p, **options) for p in (5, None))
-    assert not small.success and "popsize below 12" in small.message
-    assert default.success and default.fun == pytest.approx(15 * 0.09)
+    options = {"bounds": [(-50, 50)] * 30, "integrality": [1, 0] * 15, "rng": 0}
+    single_run = CMAES(popsize=5, **options).bare()
+    while not single_run.stop():
+        X = single_run.ask()
+        single_run.tell(X, ((X - 1.3) ** 2).sum(axis=1))
+    assert not single_run.result.success and "popsize below 12" in single_run.result.message
+    for popsize in 5, None:  # the check of convergence goes on with a larger one
+        result = minimize(lambda X: ((X - 1.3) ** 2).sum(axis=1), popsize=popsize, batched=True, **options)
+        assert result.success and result.fun == pytest.approx(15 * 0.09)
 
 
 def test_many_integers_do_not_stall_the_continuous_variables():
