@@ -156,9 +156,9 @@ def test_outliers(run):
     assert report["score"] == np.mean(written().prediction == 1) == pytest.approx(0.8, abs=0.03)
 
 
-@pytest.mark.parametrize(("name", "expected"), answers("tables-1").items())
-def test_a_model_in_format_1(run, name, expected):
-    Path("model").write_bytes(read(f"{name}-1.pickle"))
+@pytest.mark.parametrize(("number", "name", "expected"), answers("tables"))
+def test_a_model_in_each_format(number, run, name, expected):
+    Path("model").write_bytes(read(f"{name}-{number}.pickle"))
     pd.DataFrame(TABLE_QUERIES, columns=stored()[0].names).iloc[:, ::-1].to_csv("new.csv", index=False)
     run("predict model new.csv -o out.csv")
     assert written().prediction.tolist() == pytest.approx(expected["predict"], abs=1e-5)
